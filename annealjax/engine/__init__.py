@@ -1,0 +1,1 @@
+"""Runs an annealer on an objective, for many replicas, a chunk of steps at a time."""

@@ -1,0 +1,1 @@
+"""The ways to take an ensemble through a chunk of steps."""

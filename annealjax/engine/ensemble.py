@@ -1,0 +1,174 @@
+"""An ensemble of replicas at some step: all that is needed to take more steps."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from annealjax import checks
+from annealjax.engine import cells, chunks, noise, starts
+from annealjax.engine.backends import choice
+from annealjax.engine.objective import Objective
+from annealjax.engine.plan import plan_for
+from annealjax.engine.positions import Layout
+from annealjax.engine.progress import Progress
+from annealjax.engine.record import Record, Recorder, Snapshot, shaped_state
+from annealjax.engine.replica import Replica, Simulation
+from annealjax.engine.walls import Walls
+from annealjax.methods import Annealer
+
+# The step count and the lane index are 32-bit words of the noise counter.
+MOST_STEPS = 2**31 - 2**16
+MOST_LANES = 2**31 - 1
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What to minimise, from where, and what to keep: the arguments that entry points share."""
+
+    fun: Callable[..., Any]
+    x0: Any
+    replicas: int | None = None
+    key: Any = 0
+    args: Any = ()
+    init: Any = None
+    state: Mapping[str, Any] | None = None
+    bounds: Any = None
+    record: Record | Mapping[str, Any] | None = None
+
+
+class Ensemble(eqx.Module):
+    """The lanes of one or more cells, with their trace so far."""
+
+    simulation: Simulation
+    replicas: Replica
+    trace: Any
+    """Leaves of shape (points, ..., lanes)."""
+    layout: Layout
+    record: Record = eqx.field(static=True)
+    cells: int = eqx.field(static=True)
+    step: int = eqx.field(static=True, default=0)
+    chosen: choice.Choice = eqx.field(static=True, default=choice.UNDECIDED)
+
+    @classmethod
+    def start(cls, problem: Problem, annealer: Annealer, count: int = 1, streams: Any = 0) -> "Ensemble":
+        """`count` cells at step 0. The annealer, `args` and noise streams may hold `PerCell`s."""
+        layout, words = Layout.of(problem.x0), noise.key_words(problem.key)
+        record = Record.of(problem.record)
+        position, replicas = starts.positions(
+            layout, problem.x0, problem.init, problem.replicas, words
+        )
+        if replicas * count > MOST_LANES:
+            raise ValueError(f"one run holds at most {MOST_LANES:,} replicas, over all its cells")
+        simulation = _simulation(problem, annealer, layout, record)
+        if simulation.walls is not None:
+            simulation.walls.check_inside("x0" if problem.init is None else "init", position)
+        at_rest = _at_rest(simulation.annealer, layout) if problem.state else {}
+        given = starts.Starts(position, starts.given_state(problem.state, at_rest, layout, replicas))
+        streams = jax.tree.map(np.uint32, streams)
+        started, observed = starts.begin(simulation, words, streams, given, replicas, count)
+        starts.check_started(started)
+        kept = len(record.trace_steps(0, 0))
+        trace = jax.tree.map(lambda leaf: _on_host(leaf)[None][:kept], observed)
+        return cls(simulation, started, trace, layout, record, count)
+
+    @property
+    def lanes(self) -> int:
+        """Replicas times cells."""
+        return len(self.replicas.best_value)
+
+    def advance(self, steps: int, backend: str, progress: Progress) -> "Ensemble":
+        """The ensemble after more steps."""
+        span = self._checked_span(steps)
+        simulation, replicas = self._with_tail_before(span.stop)
+        plan = plan_for(simulation, replicas, self.cells)
+        traced = checks.is_traced((simulation, replicas)) or checks.is_staging()
+        chosen = choice.choose(backend, plan, self.lanes, steps, traced)
+        points = self.record.trace_steps(span.start + 1, span.stop)
+        run = plan, simulation, replicas, span, points
+        if traced:
+            replicas, observed = chunks.run_traced(*run)
+        else:
+            replicas, observed = chunks.run_eagerly(choice.backend_class(chosen), *run, progress)
+        new = jax.tree.unflatten(jax.tree.structure(self.trace), observed)
+        trace = jax.tree.map(lambda *parts: (jnp if traced else np).concatenate(parts), self.trace, new)
+        return dataclasses.replace(
+            self, replicas=replicas, trace=trace, step=span.stop, chosen=self.chosen if self.step else chosen
+        )
+
+    def _checked_span(self, steps: int) -> range:
+        if self.step + steps > MOST_STEPS:
+            raise ValueError(f"a run has at most {MOST_STEPS:,} steps, got {self.step + steps:,}")
+        if self.layout.dtype != jax.dtypes.canonicalize_dtype(self.layout.dtype):
+            raise ValueError("this run is in float64: resume it with jax_enable_x64 on")
+        tail = self.record.tail_mean
+        if tail is not None and tail > steps:
+            raise ValueError(f"tail_mean is {tail}, which is more than the {steps} steps to take")
+        return range(self.step, self.step + steps)
+
+    def _with_tail_before(self, end: int) -> tuple[Simulation, Replica]:
+        """The simulation and the replicas, set to average the positions up to step `end`."""
+        if self.record.tail_mean is None:
+            return self.simulation, self.replicas
+        start = np.asarray(end - self.record.tail_mean, np.int32)
+        zeros = np.zeros(self.replicas.best_position.shape, self.layout.dtype)
+        tally = self.replicas.tally._replace(tail_sum=zeros, tail_error=zeros)
+        simulation = eqx.tree_at(lambda s: s.recorder.tail_start, self.simulation, start)
+        return simulation, self.replicas._replace(tally=tally)
+
+    def results(self) -> dict[str, Any]:
+        """The fields of a `Run`, with lanes first and without the position's fixed parts."""
+        replicas, shaped = cells.lanes_first(self.replicas), self.layout.moving_part
+        point, tally = replicas.point, replicas.tally
+        tail = self.record.tail_mean
+        return {
+            "position": shaped(point.position),
+            "value": point.value,
+            "best_position": shaped(replicas.best_position),
+            "best_value": replicas.best_value,
+            "diverged": replicas.diverged_step >= 0,
+            "diverged_step": replicas.diverged_step,
+            "state": shaped_state(point.state.dynamics, self.layout),
+            "tail_mean": tail and shaped(tally.tail_sum / tail),
+            "first_hit": tally.first_hit,
+            "trace": cells.lanes_first(self.trace),
+        }
+
+
+def _on_host(array: Any) -> Any:
+    return array if checks.is_traced(array) else np.asarray(array)
+
+
+def _simulation(problem: Problem, annealer: Annealer, layout: Layout, record: Record) -> Simulation:
+    if not isinstance(annealer, Annealer):
+        raise TypeError(f"annealer must be built by a method, as in aj.ksa(...); got {annealer!r}")
+    annealer = annealer.prepared(layout.dtype)
+    return Simulation(
+        annealer,
+        Objective.of(problem.fun, layout, problem.args),
+        None if problem.bounds is None else Walls.of(problem.bounds, layout),
+        Recorder.of(record, layout, lambda: _example_snapshot(annealer, layout)),
+    )
+
+
+def _at_rest(annealer: Annealer, layout: Layout) -> dict[str, Any]:
+    """The shapes of the dynamics' variables."""
+    position = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype)
+    return jax.eval_shape(_initial_state, annealer, position)
+
+
+def _initial_state(annealer: Annealer, position: jax.Array) -> dict[str, Any]:
+    return cells.at_cell(annealer, 0).dynamics.init(position)
+
+
+def _example_snapshot(annealer: Annealer, layout: Layout) -> Snapshot:
+    def shaped(dtype: Any, *shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    number, vector = shaped(layout.dtype), shaped(layout.dtype, layout.dimension)
+    state = _at_rest(annealer, layout)
+    return Snapshot(shaped(np.int32), number, vector, number, vector, number, shaped(bool), state)

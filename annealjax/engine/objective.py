@@ -1,0 +1,70 @@
+"""The user's objective as a function of the flat position."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import tracing
+from annealjax.engine import cells
+from annealjax.engine.positions import Layout
+
+
+class Objective(eqx.Module):
+    """A traced objective with its `args`, whose numbers may change without recompiling."""
+
+    function: tracing.Traced
+    args: Any
+    includes_gradient: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, fun: Callable[..., Any], layout: Layout, args: Any) -> "Objective":
+        """Trace `fun(x, *args)`. As in scipy, `args` that is not a tuple is one argument."""
+        if not callable(fun):
+            raise TypeError(f"fun must be a function, got {fun!r}")
+        args = args if type(args) is tuple else (args,)
+        arrays = jax.tree.map(lambda leaf: _as_array(leaf, layout.dtype), args)
+        data, fixed = eqx.partition(arrays, eqx.is_array)
+        fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
+
+        def value(flat: Array, data: Any) -> Array:
+            return _one_number(fun(layout.unflatten(flat), *eqx.combine(data, fixed)), layout.dtype)
+
+        examples = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype), cells.at_cell(data, 0)
+        function = tracing.trace("the objective", value, *examples)
+        # Custom rules are part of what the objective means, so they are traced with it.
+        includes_gradient = function.has_custom_derivatives
+        if includes_gradient:
+            function = tracing.trace("the objective", jax.value_and_grad(value), *examples)
+        return cls(function, data, includes_gradient)
+
+    def value_and_gradient(self, position: Array) -> tuple[Array, Array]:
+        """U and ∇U."""
+        function = self.function if self.includes_gradient else jax.value_and_grad(self.function)
+        return function(position, self.args)
+
+
+def _as_array(leaf: Any, precision: np.dtype) -> Any:
+    """Numbers become arrays, so that they are inputs of the compiled code and not part of it."""
+    if isinstance(leaf, float):
+        return np.asarray(leaf, precision)
+    if isinstance(leaf, bool | int | np.ndarray | np.generic):
+        array = np.asarray(leaf)
+        if array.dtype.kind in "biufc":
+            return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    return leaf
+
+
+def _without_cells(node: Any) -> Any:
+    return None if cells.is_per_cell(node) else node
+
+
+def _one_number(value: Any, dtype: np.dtype) -> Array:
+    if not eqx.is_array_like(value) or np.size(value) != 1 or jnp.iscomplexobj(value):
+        shown = jax.typeof(value).str_short() if eqx.is_array_like(value) else type(value).__name__
+        raise TypeError(f"the objective must return one real number, got {shown}")
+    return jnp.asarray(value, dtype).reshape(())

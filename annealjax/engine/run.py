@@ -1,0 +1,129 @@
+"""`anneal` and `resume`, and the `Run` that they return."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import checks
+from annealjax.engine.backends import choice
+from annealjax.engine.ensemble import Ensemble, Problem
+from annealjax.engine.progress import Progress
+from annealjax.engine.record import Record
+from annealjax.methods import Annealer
+
+
+class Run(eqx.Module):
+    """The outcome of `anneal`. The leading axis of each array is the replica.
+
+    Attributes:
+        position, value: Where each replica ended, or its last sound point if it diverged.
+        best_position, best_value: The lowest point of the objective that it visited.
+        diverged, diverged_step: Whether it blew up, and at which step; -1 if it did not.
+        state: The dynamics' variables, such as "velocity" and "memory".
+        tail_mean: The mean position over the last steps, if recorded.
+        first_hit: The first step at which the condition held, or -1, if recorded.
+        trace: The traced values, with an axis for `trace_steps` after the replica's, if recorded.
+    """
+
+    position: Any
+    value: Array
+    best_position: Any
+    best_value: Array
+    diverged: Array
+    diverged_step: Array
+    state: dict[str, Any]
+    tail_mean: Any
+    first_hit: Array | None
+    trace: Any
+    ensemble: Ensemble = eqx.field(repr=False)
+
+    @property
+    def steps(self) -> int:
+        """The steps taken, including those before any `resume`."""
+        return self.ensemble.step
+
+    @property
+    def trace_steps(self) -> np.ndarray:
+        """The step count at each point of the trace."""
+        return self.ensemble.record.trace_steps(0, self.steps)
+
+    @property
+    def backend(self) -> str:
+        """Which backend ran: "fused" or "scan"."""
+        return self.ensemble.chosen.backend
+
+    @property
+    def backend_reason(self) -> str:
+        """Why that backend ran."""
+        return self.ensemble.chosen.reason
+
+    @property
+    def best(self) -> tuple[Any, Array]:
+        """The lowest point that any replica visited, and its value."""
+        winner = jnp.argmin(self.best_value)
+        layout = self.ensemble.layout
+        position = jnp.asarray(self.ensemble.replicas.best_position)[:, winner]
+        return layout.unflatten(position), self.best_value[winner]
+
+
+def anneal(
+    fun: Callable[..., Any],
+    x0: Any,
+    annealer: Annealer,
+    *,
+    steps: int,
+    replicas: int | None = None,
+    key: Any = 0,
+    args: Any = (),
+    init: Any = None,
+    state: Mapping[str, Any] | None = None,
+    bounds: Any = None,
+    record: Record | Mapping[str, Any] | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+) -> Run:
+    """Anneal an ensemble of independent replicas on `fun`.
+
+    Args:
+        fun: `fun(x, *args)`, any JAX function from an array or pytree to a number.
+        x0: One position. It sets the shape and the precision, and is every replica's start.
+        annealer: A method with its hyperparameters, such as `aj.gle(step_size=0.02, energy=1)`.
+        steps: How many steps to take.
+        replicas: How many replicas; 1, or the size of an `init` batch, unless given.
+        key: An integer seed or a JAX key.
+        args: More arguments for `fun`. New values do not recompile.
+        init: A start for each replica: a function `key -> position`, or a batch of positions.
+        state: Starting values for the dynamics' "velocity" or "memory", in place of zero.
+        bounds: Reflecting walls: (low, high) pairs as in scipy, or a `Bounds`.
+        record: A `Record`, or a dict of its keywords, for a tail mean, first hit or trace.
+        backend: "fused", "scan", or "auto" to fuse when that is possible and worth it.
+        progress: Whether to show a progress bar; by default, for long runs on a terminal.
+    """
+    steps, backend = checks.count("steps", steps), checks.choice("backend", backend, choice.NAMES)
+    problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
+    return _run(Ensemble.start(problem, annealer), steps, backend, progress)
+
+
+def resume(run: Run, *, steps: int, progress: bool | None = None) -> Run:
+    """Continue a run for more steps. The result equals that of one uninterrupted run."""
+    return _run(run.ensemble, checks.count("steps", steps), run.backend, progress)
+
+
+def _run(ensemble: Ensemble, steps: int, backend: str, show: bool | None) -> Run:
+    with Progress("annealing", steps * ensemble.lanes, show) as progress:
+        ensemble = ensemble.advance(steps, backend, progress)
+    fields = ensemble.results()
+    if not checks.is_traced(fields):
+        if np.all(fields["diverged"]):
+            message = "every replica diverged, so the run failed; try a smaller step_size"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        fields = jax.device_put(fields)
+    for name in ("position", "best_position", "tail_mean"):
+        fields[name] = None if fields[name] is None else ensemble.layout.whole(fields[name])
+    return Run(**fields, ensemble=ensemble)

@@ -1,0 +1,94 @@
+"""Where replicas begin: their positions, any given velocities, and their first evaluation."""
+
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import checks
+from annealjax.engine import cells, noise
+from annealjax.engine.positions import Layout
+from annealjax.engine.replica import Replica, Simulation
+
+
+class Starts(NamedTuple):
+    """Flat starting values. Each has a leading axis of 1, or of one entry for each replica."""
+
+    position: Any
+    state: dict[str, Any]
+
+
+def positions(layout: Layout, x0: Any, init: Any, replicas: Any, words: Any) -> tuple[Any, int]:
+    """The starting positions, of shape (1 or replicas, coordinates), and the replica count."""
+    if init is not None and layout.is_batch(init):
+        count = checks.count("replicas", layout.batch_size(init) if replicas is None else replicas)
+        return layout.flatten(f"init, for {count} replicas,", init, (count,)), count
+    count = checks.count("replicas", 1 if replicas is None else replicas)
+    if init is None:
+        return layout.flatten("x0", x0)[None], count
+    if not callable(init):
+        raise ValueError("init must be a function of a key, or positions like x0 in one batch")
+    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+
+    def draw(replica: Array) -> Array:
+        return layout.flatten("init(key)", init(jax.random.fold_in(key, replica)))
+
+    return jax.vmap(draw)(jnp.arange(count, dtype=np.uint32)), count
+
+
+def given_state(
+    state: Mapping[str, Any] | None, at_rest: dict[str, Any], layout: Layout, replicas: int
+) -> dict[str, Any]:
+    """The dynamics' variables that the user gave: the same for all replicas, or one for each."""
+
+    def flat(name: str, value: Any) -> Any:
+        shape = at_rest[name].shape
+        if name == "velocity":
+            if layout.is_batch(value):
+                return layout.flatten(name, value, (replicas,))
+            return layout.spread(name, value)[None]
+        array = checks.real_array(name, value).astype(layout.dtype)
+        if array.shape not in (shape, (replicas, *shape)):
+            raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
+        return array.reshape(-1, *shape)
+
+    if state and not at_rest:
+        raise ValueError("this method has no state to set")
+    named = {checks.choice("state", name, at_rest): value for name, value in (state or {}).items()}
+    return {name: flat(name, value) for name, value in named.items()}
+
+
+@partial(jax.jit, static_argnums=(4, 5))
+def begin(
+    simulation: Simulation, words: Array, streams: Any, starts: Starts, replicas: int, count: int
+) -> tuple[Replica, Any]:
+    """Every lane of `count` cells before its first step, and what a trace would keep of it."""
+
+    def one_lane(shared: tuple[Simulation, Array], replica: Array) -> tuple[Replica, Any]:
+        simulation, stream = shared
+        position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], starts)
+        started = simulation.start(noise.replica_key(words, replica, stream), position, state)
+        observation = simulation.recorder.observation
+        return started, observation and observation(simulation.first_snapshot(started))
+
+    lanes = jnp.arange(replicas * count, dtype=np.int32)
+    return cells.over_lanes(one_lane, (simulation, streams), lanes % count, lanes // count)
+
+
+def check_started(replicas: Replica) -> None:
+    """Refuse a run in which no replica can take a first step, and name the cause."""
+    if checks.is_traced(replicas) or np.any(np.asarray(replicas.diverged_step) < 0):
+        return
+    point = jax.device_get(replicas.point)
+    if not np.isfinite(point.position).all():
+        raise ValueError("the start is not finite")
+    if not np.isfinite(point.value).all():
+        raise ValueError("the objective is not finite at the start")
+    raise ValueError(
+        "the objective's gradient is not finite at the start. JAX gives NaN for sqrt or norm at 0, "
+        "and for a jnp.where whose unused branch is NaN"
+    )

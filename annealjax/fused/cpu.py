@@ -1,0 +1,129 @@
+"""Compile a loop for this processor, and lay arrays out for it."""
+
+import ctypes
+import math
+import os
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from llvmlite import binding
+
+from annealjax.fused import llvm
+from annealjax.fused.loop import Buffer, Loop, Program
+
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 6)
+_ALIGNMENT = 64
+
+
+class Processor(NamedTuple):
+    """What LLVM needs to know about a CPU."""
+
+    triple: str
+    name: str
+    features: str
+
+    @property
+    def architecture(self) -> str:
+        """'x86_64', 'aarch64', or a kind that the kernel does not support."""
+        return self.triple.split("-")[0].replace("arm64", "aarch64")
+
+    @property
+    def vector_bytes(self) -> int:
+        """The width of a register: AVX-512, AVX2 or NEON."""
+        features = self.features.split(",")
+        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
+
+    @property
+    def obstacle(self) -> str | None:
+        """Why the kernel cannot run here, if it cannot."""
+        if self.architecture == "aarch64" or {"+avx2", "+fma"} <= set(self.features.split(",")):
+            return None
+        return "this processor has neither AVX2 nor NEON"
+
+
+@cache
+def host() -> Processor:
+    """The processor that this program runs on."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    features = binding.get_host_cpu_features().flatten()
+    return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
+
+
+def lanes_for(program: Program, processor: Processor) -> int:
+    """Lanes in a block. A short step is one long dependent chain, so several vectors share it."""
+    widest = max(buffer.dtype.itemsize for buffer in program.buffers if buffer.role == "state")
+    vectors = int(os.environ.get("VEC", 0)) or (4 if len(program.step) < 500 else 1)
+    return vectors * processor.vector_bytes // max(widest, 4)
+
+
+class Kernel:
+    """A loop as machine code. Calls release the GIL, so threads can share out the blocks."""
+
+    def __init__(self, loop: Loop, processor: Processor | None = None) -> None:
+        processor = processor or host()
+        program = loop.program()
+        self.buffers, self.size = program.buffers, len(program.step)
+        self.lanes = lanes_for(program, processor)
+        text = llvm.module_text(program, self.lanes, processor.architecture)
+        # The scalar program is already simplified, so only LLVM's code generator runs.
+        machine = binding.Target.from_triple(processor.triple).create_target_machine(
+            cpu=os.environ.get("CPU", processor.name), features=processor.features, opt=int(os.environ.get("OPT", 2)), jit=True
+        )
+        if os.environ.get("ASM"): open("/tmp/k.s","w").write(machine.emit_assembly(binding.parse_assembly(text))); open("/tmp/k.ll","w").write(text)
+        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
+        self._engine.finalize_object()
+        self._function = _SIGNATURE(self._engine.get_function_address("kernel"))
+
+    def blocked(self, array: np.ndarray) -> np.ndarray:
+        """State of shape (..., lanes) as blocks. The last lane fills the last block."""
+        lanes = array.shape[-1]
+        rows = np.reshape(array, (-1, lanes))
+        whole, rest = divmod(lanes, self.lanes)
+        blocks = _aligned((whole + bool(rest), len(rows), self.lanes), array.dtype)
+        by_row = blocks.transpose(1, 0, 2)
+        by_row[:, :whole] = rows[:, : lanes - rest].reshape(len(rows), whole, self.lanes)
+        if rest:
+            by_row[:, whole] = rows[:, -1:]
+            by_row[:, whole, :rest] = rows[:, lanes - rest :]
+        return blocks
+
+    def unblocked(self, blocks: np.ndarray, shape: tuple[int, ...], lanes: int) -> np.ndarray:
+        """Blocks of state or outputs as (..., *shape, lanes)."""
+        padded = blocks.shape[-3] * self.lanes
+        return blocks.swapaxes(-3, -2).reshape(*blocks.shape[:-3], *shape, padded)[..., :lanes]
+
+    def empty_output(self, buffer: Buffer, slots: int, blocks: int) -> np.ndarray:
+        """Room for an output at each of some slots."""
+        return _aligned((slots, blocks, math.prod(buffer.shape), self.lanes), buffer.dtype)
+
+    def cyclic(self, array: np.ndarray) -> np.ndarray:
+        """Varied values of shape (..., cells), repeated so that any block can read them."""
+        cells = array.shape[-1]
+        return np.concatenate([array, array[..., np.arange(self.lanes) % cells]], axis=-1)
+
+    def bind(
+        self, arrays: Sequence[np.ndarray], slots: np.ndarray, steps: range, cells: int
+    ) -> Callable[[range], None]:
+        """A function that takes a range of blocks through these steps, in place."""
+        arrays = [
+            np.require(array, buffer.dtype, "C")
+            for array, buffer in zip(arrays, self.buffers, strict=True)
+        ]
+        pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
+
+        def run(blocks: range) -> None:
+            counts = blocks.start, blocks.stop, steps.start, steps.stop, cells, len(arrays[0])
+            self._function(pointers.ctypes.data, slots.ctypes.data, *counts)
+
+        return run
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array that starts on a cache line, so that no vector straddles two."""
+    size = math.prod(shape) * dtype.itemsize
+    raw = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -raw.ctypes.data % _ALIGNMENT
+    return raw[start : start + size].view(dtype).reshape(shape)

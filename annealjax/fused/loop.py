@@ -1,0 +1,124 @@
+"""A loop to fuse: a pure function of one lane, repeated over the rows of a table.
+
+There are many lanes, each with its own state. Constants and table rows are either shared by all
+lanes or `varied` over a cycle of cells, so that lane i reads cell i mod cells.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from annealjax.fused import schedule
+from annealjax.fused.scalar import Graph, Scalar
+from annealjax.fused.survey import Survey, survey
+from annealjax.fused.unroll import unroll
+
+
+class Buffer(NamedTuple):
+    """One array that a kernel reads or writes, as a single lane and step see it."""
+
+    role: str
+    """'state', 'constant', 'row' or 'output'."""
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    varied: bool = False
+
+
+class Place(NamedTuple):
+    """One element of one buffer."""
+
+    buffer: int
+    element: int
+
+
+class Program(NamedTuple):
+    """A loop as scalar operations. An `input` scalar has its `Place` as detail."""
+
+    buffers: list[Buffer]
+    setup: list[Scalar]
+    """Operations whose results are the same at every step."""
+    step: list[Scalar]
+    updates: dict[Place, Scalar]
+    """The state's new values. Elements that never change are left out."""
+    observation: list[Scalar]
+    """Operations on the new state, which run only at steps that are recorded."""
+    outputs: dict[Place, Scalar]
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`step` and `observe` as jaxprs over the flat state, constants and row."""
+
+    buffers: list[Buffer]
+    step: Any
+    observe: Any
+
+    @classmethod
+    def trace(
+        cls, step: Callable[..., list], observe: Callable[..., list], inputs: Sequence[Buffer]
+    ) -> "Loop":
+        """Both functions take every input, state first. `step` returns the new state."""
+        examples = [jax.ShapeDtypeStruct(buffer.shape, buffer.dtype) for buffer in inputs]
+        stepped, observed = jax.make_jaxpr(step)(*examples), jax.make_jaxpr(observe)(*examples)
+        outputs = [Buffer("output", each.shape, each.dtype) for each in observed.out_avals]
+        return cls([*inputs, *outputs], stepped, observed)
+
+    @property
+    def outputs(self) -> tuple[Buffer, ...]:
+        """The buffers that `observe` fills."""
+        return tuple(buffer for buffer in self.buffers if buffer.role == "output")
+
+    @cached_property
+    def survey(self) -> Survey:
+        """The loop's size and any obstacle to fusing it, found without unrolling it."""
+        total = survey(self.step)
+        total.add(survey(self.observe))
+        return total
+
+    def program(self) -> Program:
+        """Unroll the loop."""
+        graph = Graph()
+        inputs = [_inputs(graph, i, b) for i, b in enumerate(self.buffers) if b.role != "output"]
+        updates = {
+            place: _computed(scalar)
+            for place, scalar in _by_place(unroll(graph, self.step, inputs), 0).items()
+            if scalar.operation != "input" or scalar.detail != place
+        }
+        outputs = _by_place(unroll(graph, self.observe, inputs), len(inputs))
+        order = schedule.depth_first(updates.values())
+        changing = {s for s in graph.scalars.values() if self._changes(s, updates)}
+        for scalar in order:
+            if not changing.isdisjoint(scalar.operands):
+                changing.add(scalar)
+        setup = [scalar for scalar in order if scalar not in changing]
+        step = schedule.interleaved([scalar for scalar in order if scalar in changing])
+        observation = schedule.depth_first(outputs.values())
+        return Program(self.buffers, setup, step, updates, observation, outputs)
+
+    def _changes(self, scalar: Scalar, updates: dict[Place, Scalar]) -> bool:
+        if scalar.operation != "input":
+            return False
+        return scalar.detail in updates or self.buffers[scalar.detail.buffer].role == "row"
+
+
+def _inputs(graph: Graph, index: int, buffer: Buffer) -> np.ndarray:
+    elements = range(int(np.prod(buffer.shape)))
+    scalars = [graph.node("input", (), buffer.dtype, Place(index, i)) for i in elements]
+    return np.array(scalars, object).reshape(buffer.shape)
+
+
+def _by_place(arrays: Sequence[np.ndarray], first: int) -> dict[Place, Scalar]:
+    return {
+        Place(index, element): scalar
+        for index, array in enumerate(arrays, first)
+        for element, scalar in enumerate(array.flat)
+    }
+
+
+def _computed(scalar: Scalar) -> Scalar:
+    """An update that is just another input must be read before that input is overwritten."""
+    return scalar if scalar.operands else scalar.graph.node("copy", (scalar,), scalar.dtype)

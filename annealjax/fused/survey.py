@@ -1,0 +1,126 @@
+"""Whether a jaxpr can be fused and how large it would be, from its shapes alone."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from jax.extend import core
+
+from annealjax.fused import elementwise, jaxprs, movement, reductions
+
+_TYPES = {np.dtype(code) for code in "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8".split()}
+_MOVES = {*movement.RULES, *movement.INDICES}
+
+
+@dataclass
+class Survey:
+    """What fusing a function would take."""
+
+    operations: float = 0
+    """About how many scalar operations it unrolls to."""
+    library_calls: float = 0
+    """How many of them call the C library, one lane at a time."""
+    obstacle: str | None = None
+    """Why it cannot be fused, if it cannot."""
+
+    def add(self, other: "Survey", times: int = 1) -> None:
+        """Count another piece in."""
+        self.operations += times * other.operations
+        self.library_calls += times * other.library_calls
+        self.obstacle = self.obstacle or other.obstacle
+
+
+def survey(jaxpr: Any) -> Survey:
+    """Survey a closed jaxpr, none of whose inputs are known. Nothing is unrolled."""
+    result, _ = _walk(jaxpr, [False] * len(jaxpr.in_avals))
+    if jaxpr.effects:
+        result.obstacle = "it has side effects, such as printing or a callback"
+    return result
+
+
+def _walk(closed: Any, known_inputs: Sequence[bool]) -> tuple[Survey, list[bool]]:
+    """The survey of a jaxpr, and which of its outputs are known while compiling."""
+    jaxpr, _ = jaxprs.opened(closed)
+    unknown = {var for var, known in zip(jaxpr.invars, known_inputs, strict=True) if not known}
+
+    def are_known(atoms: Sequence[Any]) -> list[bool]:
+        return [isinstance(atom, core.Literal) or atom not in unknown for atom in atoms]
+
+    total = Survey()
+    for equation in jaxpr.eqns:
+        known = are_known(equation.invars)
+        if not all(known):
+            part, outputs = _equation(equation, known)
+            total.add(part)
+            unknown.update(v for v, k in zip(equation.outvars, outputs, strict=True) if not k)
+    return total, are_known(jaxpr.outvars)
+
+
+def _equation(equation: core.JaxprEqn, known: list[bool]) -> tuple[Survey, list[bool]]:
+    name = equation.primitive.name
+    if name in jaxprs.CALLS:
+        return _walk(jaxprs.callee(equation), known)
+    if name == "scan":
+        return _loop(equation, known)
+    result = Survey(obstacle=_type_obstacle(equation))
+    if name == "cond":
+        for branch in equation.params["branches"]:
+            result.add(_walk(branch, known[1:])[0])
+    else:
+        result.add(_primitive(equation, known))
+    return result, [False] * len(equation.outvars)
+
+
+def _loop(equation: core.JaxprEqn, known: list[bool]) -> tuple[Survey, list[bool]]:
+    parts = jaxprs.loop_parts(equation)
+    body, outputs = _walk(jaxprs.callee(equation), known)
+    # A carried value stays known, as a counter does, only if the body keeps it so.
+    carried = [a and b for a, b in zip(known[parts.carried], outputs, strict=False)]
+    if carried != known[parts.carried]:
+        return _loop(equation, [*known[parts.constants], *carried, *known[parts.rows]])
+    total = Survey(operations=equation.params["length"])
+    total.add(body, equation.params["length"])
+    return total, [*carried, *outputs[parts.carried_count :]]
+
+
+def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Survey:
+    name = equation.primitive.name
+    size = max(map(_size, [*equation.invars, *equation.outvars]))
+    if name == "scatter" and equation.params["update_jaxpr"] is not None:
+        return Survey(size, obstacle="the kernel has no rule for `.at[].apply`")
+    if name in elementwise.RULES:
+        calls = size if name in elementwise.LIBRARY else 0
+        return Survey(size * elementwise.RULES[name].size, calls)
+    if name == "dot_general":
+        (summed, _), _ = equation.params["dimension_numbers"]
+        length = math.prod(_type(equation.invars[0]).shape[axis] for axis in summed)
+        return Survey(2 * length * _size(equation.outvars[0]))
+    if name in reductions.RULES:
+        return Survey(size * (60 if name == "cumlogsumexp" else 1))
+    if name not in _MOVES:
+        return Survey(size, obstacle=f"the kernel has no rule for the primitive {name!r}")
+    if not all(known[movement.INDICES.get(name, slice(0))]):
+        return Survey(size, obstacle=f"an index of {name!r} is only known at run time")
+    # Moving emits nothing, but even handling an enormous array would take long.
+    updates = _size(equation.invars[2]) if name in movement.SCATTERS else 0
+    return Survey(size / 100 + updates)
+
+
+def _type_obstacle(equation: core.JaxprEqn) -> str | None:
+    types = [_type(atom) for atom in [*equation.invars, *equation.outvars]]
+    for each in types:
+        if getattr(each, "dtype", None) not in _TYPES:
+            return f"the kernel has no values of type {each.str_short()}"
+    if equation.primitive.name == "bitcast_convert_type" and types[0].shape != types[1].shape:
+        return "the kernel has no bitcast between types of different widths"
+    return None
+
+
+def _type(atom: Any) -> Any:
+    return atom.aval
+
+
+def _size(atom: Any) -> int:
+    return math.prod(getattr(atom.aval, "shape", ()))

@@ -1,0 +1,162 @@
+"""An annealer pairs a dynamics with a cooling schedule and, optionally, a landscape."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import checks, tracing
+from annealjax.methods import cooling as cooling_module
+from annealjax.methods.cooling import Constant, Cooling, Logarithmic, Scheduled
+from annealjax.methods.dynamics import Dynamics
+from annealjax.methods.landscape import Force, Landscape, State
+
+
+class Coefficients(NamedTuple):
+    """The numbers of one step that all replicas share."""
+
+    temperature: Array
+    dynamics: Any
+
+
+class AnnealerState(NamedTuple):
+    """What an annealer carries for one replica, beside its position."""
+
+    dynamics: State
+    landscape: State
+
+
+class Annealer(eqx.Module):
+    """An annealing method with all its hyperparameters. Factories such as `gle` build one.
+
+    Its numbers are array leaves, so it can be passed through `jit`, `vmap` and `grad`.
+    """
+
+    dynamics: Dynamics
+    cooling: Cooling
+    landscape: Landscape | None = None
+
+    def __check_init__(self) -> None:
+        if isinstance(self.cooling, Logarithmic):
+            self.check_temperatures(self.cooling.energy)
+        elif isinstance(self.cooling, Constant):
+            self.check_temperatures(self.cooling.temperature)
+        if self.landscape is not None:
+            self.landscape.check_modifier()
+
+    def check_temperatures(self, temperatures: Any) -> None:
+        """Refuse temperatures at which this method has no step."""
+        if checks.is_traced(temperatures):
+            return
+        values = np.ravel(temperatures)
+        wrong = values[~(np.isfinite(values) & (values >= 0))]
+        if wrong.size:
+            raise ValueError(f"temperature must stay finite and not negative, got {wrong[0]:g}")
+        if not self.dynamics.allows_zero_temperature and not values.all():
+            raise ValueError(
+                "the euler integrator has infinite friction at temperature 0; "
+                "use integrator='splitting' or damping='constant'"
+            )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """Every keyword of the method, with its value."""
+        return {name: getattr(piece, name) for name, piece in self._owners().items()}
+
+    def replace(self, **changes: Any) -> "Annealer":
+        """A copy with some keywords changed, checked as a new annealer would be."""
+        known = [*self._owners(), *cooling_module.KEYWORDS]
+        for name in changes.keys() - known:
+            raise ValueError(f"this method has no {name!r}; {checks.suggestion(name, known)}")
+        return Annealer(
+            _replace_fields(self.dynamics, changes),
+            self._replace_cooling(changes),
+            self.landscape and _replace_fields(self.landscape, changes),
+        )
+
+    def with_leaves(self, **leaves: Any) -> "Annealer":
+        """A copy in which the named hyperparameters hold anything at all, unchecked."""
+        return eqx.tree_at(
+            lambda annealer: [annealer.settings[name] for name in leaves],
+            self,
+            list(leaves.values()),
+            is_leaf=lambda node: node is None,
+        )
+
+    def prepared(self, dtype: Any) -> "Annealer":
+        """A copy for one run: its numbers in the run's precision, and its functions traced."""
+        functions = {}
+        if isinstance(self.cooling, Scheduled):
+            step = jax.ShapeDtypeStruct((), np.int32)
+            functions["temperature"] = tracing.trace("temperature", self.cooling.temperature, step)
+        if self.landscape is not None and not self.landscape.is_default:
+            functions["modifier"] = self.landscape.traced_modifier(dtype)
+        plain = self.with_leaves(**dict.fromkeys(functions)) if functions else self
+        rounded = jax.tree.map(lambda leaf: _rounded(leaf, dtype), plain)
+        return rounded.with_leaves(**functions) if functions else rounded
+
+    def temperature(self, step: Any) -> Array:
+        """The temperature at a step count."""
+        return self.cooling(step, jnp.asarray(self.dynamics.step_size))
+
+    def init(self, position: Array, value: Array) -> AnnealerState:
+        """The state of a replica that starts at rest."""
+        landscape = {} if self.landscape is None else self.landscape.init(value)
+        return AnnealerState(self.dynamics.init(position), landscape)
+
+    def coefficients(self, step: Array, dimension: int) -> Coefficients:
+        """The numbers of a step that do not depend on the replica."""
+        temperature = jnp.asarray(self.temperature(step))
+        return Coefficients(temperature, self.dynamics.coefficients(temperature, step, dimension))
+
+    def force(
+        self, temperature: Array, state: State, value: Array, gradient: Array
+    ) -> tuple[Force, State]:
+        """What the dynamics feels at a point, and the landscape's new state."""
+        if self.landscape is None:
+            return Force(gradient), state
+        height, state = self.landscape.height(state, value)
+        return self.landscape.force(height, gradient, temperature), state
+
+    def step(
+        self,
+        coefficients: Coefficients,
+        state: AnnealerState,
+        value: Array,
+        gradient: Array,
+        noise: Array,
+    ) -> tuple[Array, AnnealerState]:
+        """The displacement from a point with this value and gradient, and the new state."""
+        force, landscape = self.force(coefficients.temperature, state.landscape, value, gradient)
+        displacement, dynamics = self.dynamics.step(
+            coefficients.dynamics, state.dynamics, force, noise
+        )
+        return displacement, AnnealerState(dynamics, landscape)
+
+    def _owners(self) -> dict[str, Any]:
+        pieces = [piece for piece in (self.dynamics, self.cooling, self.landscape) if piece]
+        return {field.name: piece for piece in pieces for field in dataclasses.fields(piece)}
+
+    def _replace_cooling(self, changes: dict[str, Any]) -> Cooling:
+        keywords = {name: changes[name] for name in cooling_module.KEYWORDS if name in changes}
+        if not keywords:
+            return _replace_fields(self.cooling, changes)
+        if "temperature" not in keywords:
+            kept = isinstance(self.cooling, Logarithmic) or "energy" not in keywords
+            keywords = {**(vars(self.cooling) if kept else {}), **keywords}
+        return cooling_module.from_keywords(**keywords)
+
+
+def _replace_fields(piece: Any, changes: dict[str, Any]) -> Any:
+    names = changes.keys() & {field.name for field in dataclasses.fields(piece)}
+    return dataclasses.replace(piece, **{name: changes[name] for name in names}) if names else piece
+
+
+def _rounded(leaf: Any, dtype: Any) -> Any:
+    if isinstance(leaf, float):
+        return np.asarray(leaf, dtype)
+    return leaf.astype(dtype) if eqx.is_inexact_array(leaf) else leaf

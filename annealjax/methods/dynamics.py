@@ -1,0 +1,174 @@
+"""Overdamped and kinetic Langevin dynamics, as one step of one replica.
+
+A step starts at the gradient, so a splitting's closing half kick is merged into the next step's
+opening one. Decays are applied as increments, v - loss·v, because 1 - loss rounds to 1 in float32.
+"""
+
+import abc
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+from jax import Array
+
+from annealjax import checks
+from annealjax.methods import fields, linear, memory
+from annealjax.methods.landscape import Force, State
+
+Shape = tuple[int, ...]
+
+
+class Dynamics(eqx.Module):
+    """One step of one replica. It never sees the objective, a key or the other replicas."""
+
+    step_size: Array = fields.number("step_size", checks.positive)
+
+    def init(self, position: Array) -> State:
+        """The variables carried beside the position, at rest."""
+        return {}
+
+    def noise_shape(self, shape: Shape) -> Shape:
+        """The shape of the standard normal noise that a step takes."""
+        return shape
+
+    def coefficients(self, temperature: Array, step: Array, dimension: int) -> Any:
+        """Whatever a step needs that is the same for all replicas; computed once a step."""
+        return temperature
+
+    @abc.abstractmethod
+    def step(
+        self, coefficients: Any, state: State, force: Force, noise: Array
+    ) -> tuple[Array, State]:
+        """The displacement, and the new state."""
+
+    def reflect(self, state: State, signs: Array) -> State:
+        """The state after the coordinates whose sign is -1 have bounced off a wall."""
+        return {name: value * jnp.broadcast_to(signs, value.shape) for name, value in state.items()}
+
+    def kinetic_energy(self, state: State) -> Array | float:
+        """The energy held in the state, which counts towards divergence."""
+        return 0.0
+
+    @property
+    def allows_zero_temperature(self) -> bool:
+        """Whether a step has a limit as T → 0."""
+        return True
+
+
+class Overdamped(Dynamics):
+    """dX = -∇U dt + sqrt(2(T + f)) dW, by the Leimkuhler-Matthews or Euler scheme."""
+
+    integrator: str = fields.option("integrator", "splitting", "euler")
+
+    def init(self, position: Array) -> State:
+        return {} if self.integrator == "euler" else {"noise": jnp.zeros_like(position)}
+
+    def step(
+        self, temperature: Array, state: State, force: Force, noise: Array
+    ) -> tuple[Array, State]:
+        descent = self.step_size * force.gradient
+        spread = jnp.sqrt(2 * self.step_size * (force.heat + temperature))
+        if self.integrator == "euler":
+            return spread * noise - descent, {}
+        # The noise is stored scaled: averaging raw draws gives the wrong law where f varies.
+        half = spread / 2 * noise
+        return half + state["noise"] - descent, {"noise": half}
+
+
+class Bath(NamedTuple):
+    """One Ornstein-Uhlenbeck step: v ← v - loss·v + spread·ξ."""
+
+    loss: Array
+    spread: Array
+
+
+class InertialCoefficients(NamedTuple):
+    """The length of this step's kick, and the pieces between its two half drifts."""
+
+    kick: Array
+    bath: Bath
+    exchange: Any = None
+
+
+class Inertial(Dynamics):
+    """Dynamics with a velocity: kick, half drift, a middle piece, half drift."""
+
+    friction: Array = fields.number("friction", checks.positive, default=1.0)
+    speed: Array = fields.number("speed", checks.positive, default=1.0)
+    damping: str = fields.option("damping", "inverse", "constant")
+    integrator: str = fields.option("integrator", "splitting", "euler")
+
+    def step(
+        self, coefficients: InertialCoefficients, state: State, force: Force, noise: Array
+    ) -> tuple[Array, State]:
+        impulse = coefficients.kick * self.speed * force.factor * force.gradient
+        if self.integrator == "euler":
+            after = self.middle(coefficients, state, noise)
+            return self.drift(state["velocity"]), self.kick(after, impulse)
+        before = self.kick(state, impulse)
+        after = self.middle(coefficients, before, noise)
+        if self.integrator == "leapfrog":
+            return self.drift(after["velocity"]), after
+        return self.drift(before["velocity"] + after["velocity"], share=0.5), after
+
+    def kick(self, state: State, impulse: Array) -> State:
+        """Change the velocity against the gradient."""
+        return {**state, "velocity": state["velocity"] - impulse}
+
+    def drift(self, velocity: Array, share: float = 1.0) -> Array:
+        """The displacement in a share of one step."""
+        return share * self.step_size * self.speed * velocity
+
+    @abc.abstractmethod
+    def middle(self, coefficients: InertialCoefficients, state: State, noise: Array) -> State:
+        """Everything that acts on the velocity besides the objective."""
+
+    def kick_length(self, step: Array) -> Array:
+        """Δt, but half of it on the first step, which has no closing kick to merge with."""
+        if self.integrator == "euler":
+            return self.step_size
+        return jnp.where(step == 0, self.step_size / 2, self.step_size)
+
+    def relaxation(self, temperature: Array) -> Array:
+        """Friction times the step size, which is ∞ at T = 0 under inverse damping."""
+        relaxation = self.step_size * self.friction
+        return relaxation / temperature if self.damping == "inverse" else relaxation
+
+    def bath(self, matrix: Array, temperature: Array) -> Bath:
+        """One step of dv = -friction·matrix·v dt + noise, which keeps v at variance T."""
+        relaxation = self.relaxation(temperature)
+        if self.integrator == "euler":
+            loss = relaxation * matrix
+            covariance = loss + loss.T
+        else:
+            loss = -linear.expm1(-matrix, relaxation)
+            covariance = loss + loss.T - linear.multiply(loss, loss.T)
+        return Bath(loss, jnp.sqrt(temperature) * linear.cholesky(covariance))
+
+    def kinetic_energy(self, state: State) -> Array:
+        return jnp.asarray(sum(jnp.sum(value * value) for value in state.values())) / 2
+
+    @property
+    def allows_zero_temperature(self) -> bool:
+        return self.integrator != "euler" or self.damping != "inverse"
+
+
+def thermalize(matrix: memory.Matrix, bath: Bath, rows: Array, noise: Array) -> Array:
+    """Damp the rows and add noise."""
+    return rows + (memory.apply(matrix, bath.spread, noise) - memory.apply(matrix, bath.loss, rows))
+
+
+class Kinetic(Inertial):
+    """dX = γY dt, dY = -γ∇U dt - (μ/T) Y dt + sqrt(2μ) dW, by BAOAB or Euler."""
+
+    def init(self, position: Array) -> State:
+        return {"velocity": jnp.zeros_like(position)}
+
+    def coefficients(self, temperature: Array, step: Array, dimension: int) -> InertialCoefficients:
+        identity = jnp.ones((1, 1), temperature.dtype)
+        return InertialCoefficients(self.kick_length(step), self.bath(identity, temperature))
+
+    def middle(self, coefficients: InertialCoefficients, state: State, noise: Array) -> State:
+        velocity = state["velocity"]
+        row = thermalize(memory.NAMED["A1"], coefficients.bath, velocity[None], noise[None])
+        return {"velocity": row[0]}

@@ -1,0 +1,116 @@
+"""Choi's landscape modification, which flattens the objective above a threshold."""
+
+import abc
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import checks, tracing
+from annealjax.methods import fields
+
+State = dict[str, Array]
+
+
+class Force(NamedTuple):
+    """What a dynamics feels at one point, where w is the height above the threshold."""
+
+    gradient: Array
+    """∇U of the unmodified objective."""
+    heat: Array | float = 0.0
+    """f(w), which overdamped dynamics adds to the temperature."""
+    factor: Array | float = 1.0
+    """T(1 + f′(w)) / (f(w) + T), by which inertial dynamics scales the gradient."""
+
+
+class TracedModifier(eqx.Module):
+    """A user's modifier, traced together with its derivative."""
+
+    shape_and_slope: tracing.Traced
+
+    def __call__(self, excess: Array) -> Array:
+        return self.shape_and_slope(excess)[0]
+
+
+class Landscape(eqx.Module):
+    """The modification f = lift·modifier, above a threshold that a subclass sets."""
+
+    lift: Array = fields.number("lift", checks.non_negative, default=1.0)
+    modifier: Callable[[Array], Array] = fields.function("modifier", default=jnp.arctan)
+
+    @abc.abstractmethod
+    def init(self, value: Array) -> State:
+        """The landscape's part of a replica's state, given the value at the start."""
+
+    @abc.abstractmethod
+    def height(self, state: State, value: Array) -> tuple[Array, State]:
+        """U - c, and the state once this value has been seen."""
+
+    def force(self, height: Array, gradient: Array, temperature: Array) -> Force:
+        """The force at a point that lies `height` above the threshold."""
+        above = height > 0
+        # Below the threshold f is 0 and the factor is 1, even though arctan′(0) is not 0.
+        excess = jnp.where(above, height, 1)
+        shape, slope = self.shape_and_slope(excess)
+        heat = jnp.where(above, self.lift * shape, 0)
+        slope = jnp.where(above, self.lift * slope, 0)
+        heated = heat > 0
+        share = jnp.where(heated, temperature / jnp.where(heated, heat + temperature, 1), 1)
+        return Force(gradient, heat, share * (1 + slope))
+
+    @property
+    def is_default(self) -> bool:
+        """Whether the modifier is arctan, which needs neither checking nor tracing."""
+        return getattr(self.modifier, "func", None) is jnp.arctan
+
+    def traced_modifier(self, dtype: Any) -> TracedModifier:
+        """The modifier and its slope as they are now, whatever they close over."""
+        excess = jax.ShapeDtypeStruct((), dtype)
+        return TracedModifier(tracing.trace("modifier", self.shape_and_slope, excess))
+
+    def shape_and_slope(self, excess: Array) -> tuple[Array, Array]:
+        """The modifier and its derivative."""
+        if isinstance(self.modifier, TracedModifier):
+            return self.modifier.shape_and_slope(excess)
+        shape, slope = jax.jvp(self.modifier, (excess,), (jnp.ones_like(excess),))
+        return shape.astype(excess.dtype), slope.astype(excess.dtype)
+
+    def check_modifier(self) -> None:
+        """Refuse a modifier that visibly breaks f(0) = 0 or f′ ≥ 0."""
+        if self.is_default:
+            return
+        with jax.ensure_compile_time_eval():
+            values = [self.modifier(jnp.asarray(w)) for w in (0.0, 0.01, 0.1, 1.0, 10.0)]
+        if checks.is_traced(values):
+            return
+        if any(np.shape(value) for value in values):
+            raise ValueError("modifier must map one number to one number")
+        if not abs(values[0]) < 1e-6 or not np.all(np.array(values[1:]) >= np.array(values[:-1])):
+            raise ValueError("modifier must be 0 at 0 and never decrease, as arctan does")
+
+
+class FixedThreshold(Landscape):
+    """The threshold c is a given number."""
+
+    threshold: Array = fields.number("threshold", checks.finite)
+
+    def init(self, value: Array) -> State:
+        return {}
+
+    def height(self, state: State, value: Array) -> tuple[Array, State]:
+        return value - self.threshold, {}
+
+
+class RunningMinimum(Landscape):
+    """The threshold c is the lowest value that the replica has seen."""
+
+    def init(self, value: Array) -> State:
+        return {"threshold": value}
+
+    def height(self, state: State, value: Array) -> tuple[Array, State]:
+        threshold = jnp.where(value < state["threshold"], value, state["threshold"])
+        return value - threshold, {"threshold": threshold}

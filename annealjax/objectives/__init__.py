@@ -1,0 +1,26 @@
+"""Test functions, with their usual domains and known minima."""
+
+from annealjax.objectives.clusters import lennard_jones, thomson
+from annealjax.objectives.functions import (
+    ackley,
+    alpine,
+    choi,
+    double_well,
+    griewank,
+    levy,
+    rastrigin,
+    rosenbrock,
+    schwefel,
+    styblinski_tang,
+)
+from annealjax.objectives.benchmark import Benchmark, Minimum, shift_and_rotate
+
+OBJECTIVES = {
+    objective.name: objective
+    for objective in (
+        *(alpine, rastrigin, ackley, choi, double_well, rosenbrock, griewank, schwefel),
+        *(styblinski_tang, levy, lennard_jones, thomson),
+    )
+}
+
+__all__ = ["OBJECTIVES", "Benchmark", "Minimum", "ackley", "alpine", "choi", "double_well", "griewank", "lennard_jones", "levy", "rastrigin", "rosenbrock", "schwefel", "shift_and_rotate", "styblinski_tang", "thomson"]

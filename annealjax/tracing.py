@@ -1,0 +1,124 @@
+"""Users' functions as values: equal programs share compiled code, whatever their data.
+
+JAX caches compiled code on the function object, which recompiles for every new closure and
+returns stale results when a closure's data changes. So each call traces the function afresh,
+compares the programs, and passes the floating-point arrays that it closes over as inputs.
+"""
+
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.extend import core
+
+from annealjax.checks import is_traced
+
+# Derivative rules are new closures at every trace, so they say nothing about a program.
+_RULE_PARAMETERS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
+
+
+@dataclass(frozen=True)
+class Program:
+    """A jaxpr that is compared and hashed by what it computes."""
+
+    fingerprint: Hashable
+    out_tree: Any
+    jaxpr: core.Jaxpr = field(compare=False, repr=False)
+    fixed: tuple[Any, ...] = field(compare=False, repr=False)
+
+
+class Traced(eqx.Module):
+    """A traced function: a static program, and the data that it closed over."""
+
+    program: Program = eqx.field(static=True)
+    data: tuple[Any, ...]
+
+    def __call__(self, *arguments: Any) -> Any:
+        program = self.program
+        constants = [
+            datum if fixed is None else fixed
+            for fixed, datum in zip(program.fixed, self.data, strict=True)
+        ]
+        outputs = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(arguments))
+        return jax.tree.unflatten(program.out_tree, outputs)
+
+    @property
+    def has_custom_derivatives(self) -> bool:
+        """Whether differentiating runs rules that the fingerprint cannot see."""
+        return any(
+            _RULE_PARAMETERS & equation.params.keys() for equation in equations(self.program.jaxpr)
+        )
+
+
+def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
+    """Trace `function` on arguments shaped like `examples`; `name` is for error messages."""
+    try:
+        # The new lambda defeats JAX's own cache of traces.
+        closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
+    except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
+        raise TypeError(
+            f"JAX cannot trace {name} ({type(error).__name__}): use jax.numpy in place of numpy "
+            "and math, use jnp.where in place of `if`, and bind sizes with functools.partial"
+        ) from error
+    # Index arrays and masks stay in the program, so that a kernel can resolve them as it compiles.
+    fixed = tuple(np.array(value) if _is_structure(value) else None for value in closed.consts)
+    data = tuple(
+        _snapshot(value) if kept is None else None
+        for value, kept in zip(closed.consts, fixed, strict=True)
+    )
+    fingerprint = (_fingerprint_jaxpr(closed.jaxpr), _fingerprint(fixed))
+    return Traced(Program(fingerprint, jax.tree.structure(shapes), closed.jaxpr, fixed), data)
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Every equation of a jaxpr and of the jaxprs nested in it."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
+
+
+def _is_structure(value: Any) -> bool:
+    exact = jnp.issubdtype(value.dtype, jnp.integer) or value.dtype == bool
+    return exact and not is_traced(value)
+
+
+def _snapshot(value: Any) -> Any:
+    """A copy of mutable data, so that a later edit cannot reach a run that is resumed."""
+    return value if isinstance(value, jax.Array) else np.array(value)
+
+
+def _fingerprint_jaxpr(jaxpr: core.Jaxpr) -> Hashable:
+    numbers: dict[core.Var, int] = {}
+
+    def atom(value: Any) -> Hashable:
+        if isinstance(value, core.Literal):
+            return _fingerprint(np.asarray(value.val)), value.aval
+        return numbers.setdefault(value, len(numbers))
+
+    def equation(eqn: core.JaxprEqn) -> Hashable:
+        parameters = [item for item in eqn.params.items() if item[0] not in _RULE_PARAMETERS]
+        variables = tuple(map(atom, [*eqn.invars, *eqn.outvars]))
+        return eqn.primitive.name, variables, _fingerprint(parameters)
+
+    inputs = tuple((atom(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars])
+    return inputs, tuple(map(equation, jaxpr.eqns)), tuple(map(atom, jaxpr.outvars))
+
+
+def _fingerprint(value: Any) -> Hashable:
+    if isinstance(value, tuple | list):
+        return tuple(map(_fingerprint, value))
+    if isinstance(value, core.ClosedJaxpr):
+        return _fingerprint_jaxpr(value.jaxpr), _fingerprint(value.consts)
+    if isinstance(value, core.Jaxpr):
+        return _fingerprint_jaxpr(value)
+    if eqx.is_array(value) and not is_traced(value):
+        if jnp.issubdtype(value.dtype, jax.dtypes.prng_key):
+            value = jax.random.key_data(value)
+        return value.dtype, value.shape, np.asarray(value).tobytes()
+    # What cannot be compared is taken to differ: a needless compilation, never a stale result.
+    return value if isinstance(value, Hashable) else object()

@@ -1,0 +1,51 @@
+"""Timing that holds up on a noisy machine."""
+
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import jax
+
+Job = Callable[[], Any]
+
+
+def seconds(job: Job) -> float:
+    """The wall time of one call, with its results ready."""
+    started = time.perf_counter()
+    jax.block_until_ready(job())
+    return time.perf_counter() - started
+
+
+def fastest(jobs: Iterator[Job]) -> Job:
+    """The job that is fastest once compiled."""
+    return min(jobs, key=lambda job: min(seconds(job) for _ in range(3)))
+
+
+def race(jobs: Mapping[Any, Job], rounds: int = 5) -> dict[Any, float]:
+    """Each job's best time. They take turns, so that a slow spell hits them all."""
+    times = [{name: seconds(job) for name, job in jobs.items()} for _ in range(rounds)]
+    return {name: min(each[name] for each in times) for name in jobs}
+
+
+@contextmanager
+def counting_compilations() -> Iterator[list[str]]:
+    """Collects an entry for each program that XLA compiles."""
+    events: list[str] = []
+
+    def listen(event: str, _seconds: float, **_: Any) -> None:
+        if event.endswith("backend_compile_duration"):
+            events.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield events
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+
+
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    """A Markdown table, ready for the docs."""
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(row) + " |", flush=True)
+    print()
