@@ -35,13 +35,20 @@ def at_cell(tree: Any, cell: Any) -> Any:
     )
 
 
-def over_lanes(function: Callable[..., Any], tree: Any, cells: Any, *lanes: Any) -> Any:
+def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The function mapped over the last axis of its arguments and results."""
+    return jax.vmap(function, in_axes=-1, out_axes=-1)
+
+
+def over_lanes(
+    function: Callable[..., Any], tree: Any, cells: Any, *lanes: Any, vmap: Any = vmap_last
+) -> Any:
     """`function(tree, *lanes)` for every lane, where `cells` gives each lane's cell."""
 
     def one_lane(cell: Any, *lane: Any) -> Any:
         return function(at_cell(tree, cell), *lane)
 
-    return jax.vmap(one_lane, in_axes=-1, out_axes=-1)(cells, *lanes)
+    return vmap(one_lane)(cells, *lanes)
 
 
 def lanes_first(tree: Any) -> Any:

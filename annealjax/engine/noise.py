@@ -14,7 +14,9 @@ from jax import Array, lax
 
 from annealjax import checks, polynomials
 
-_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+# Threefry's authors know of no statistical flaw from 13 rounds on; 20 adds a margin.
+_KEY_ROUNDS, _NOISE_ROUNDS = 20, 13
 _PARITY = np.uint32(0x1BD11BDA)
 # `jax.random.split` counts up from 0, so streams count up from here and never meet it.
 _FIRST_STREAM = np.uint32(0xA0000000)
@@ -38,30 +40,37 @@ def key_words(key: Any) -> Any:
     raise TypeError(f"key must be an integer or one JAX key, got {shown}")
 
 
-def threefry(key: tuple[Array, Array], first: Any, second: Any) -> tuple[Array, Array]:
-    """Threefry-2x32 with 20 rounds, JAX's own generator, as flat arithmetic."""
+def threefry(key: tuple[Array, Array], first: Any, second: Any, rounds: int) -> tuple[Array, Array]:
+    """Threefry-2x32 as flat arithmetic. With 20 rounds it is JAX's own generator."""
     schedule = key[0], key[1], key[0] ^ key[1] ^ _PARITY
     first, second = first + schedule[0], second + schedule[1]
-    for group in range(1, 6):
-        for distance in _ROTATIONS[(group - 1) % 2]:
-            first = first + second
-            second = first ^ ((second << np.uint32(distance)) | (second >> np.uint32(32 - distance)))
-        first = first + schedule[group % 3]
-        second = second + (schedule[(group + 1) % 3] + np.uint32(group))
+    for done in range(1, rounds + 1):
+        distance = _ROTATIONS[(done - 1) % 8]
+        first = first + second
+        second = first ^ ((second << np.uint32(distance)) | (second >> np.uint32(32 - distance)))
+        if done % 4 == 0:
+            group = done // 4
+            first = first + schedule[group % 3]
+            second = second + (schedule[(group + 1) % 3] + np.uint32(group))
     return first, second
 
 
 def replica_key(words: Array, replica: Array, stream: Array) -> tuple[Array, Array]:
     """A replica's own key. Cells of a sweep that use one stream share their noise."""
-    return threefry((words[0], words[1]), _FIRST_STREAM + stream, replica.astype(np.uint32))
+    counter = _FIRST_STREAM + stream, replica.astype(np.uint32)
+    return threefry((words[0], words[1]), *counter, _KEY_ROUNDS)
 
 
 def normal(key: tuple[Array, Array], step: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """One step's standard normals. Float32 and float64 give the same draws, to rounding."""
     size = math.prod(shape)
     pairs = np.arange((size + 1) // 2, dtype=np.uint32)
-    words = threefry(key, step.astype(np.uint32), pairs)
-    return jnp.stack(box_muller(*words, np.dtype(dtype)), axis=1).ravel()[:size].reshape(shape)
+    # Without the barriers, XLA would compute the noise again for each use of it.
+    words = lax.optimization_barrier(threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS))
+    even, odd = lax.optimization_barrier(box_muller(*words, np.dtype(dtype)))
+    # XLA vectorises a selection, and would not vectorise a stack.
+    paired = jnp.where(np.array([True, False]), even[:, None], odd[:, None])
+    return paired.ravel()[:size].reshape(shape)
 
 
 def box_muller(first: Array, second: Array, dtype: np.dtype) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from annealjax.engine import noise
 from annealjax.engine.objective import Objective
@@ -66,12 +66,13 @@ class Simulation(eqx.Module):
         value = jnp.where(jnp.isfinite(value), value, jnp.inf)
         state = self.annealer.init(position, value)
         state = state._replace(dynamics=state.dynamics | given)
+        rounding = jnp.finfo(value.dtype).eps * jnp.abs(value)
         replica = Replica(
             point=Point(position, value, gradient, state),
             best_position=position,
             best_value=value,
             diverged_step=jnp.where(sound, jnp.int32(-1), jnp.int32(0)),
-            start_energy=value + self.annealer.dynamics.kinetic_energy(state.dynamics),
+            start_energy=value + rounding + self.annealer.dynamics.kinetic_energy(state.dynamics),
             hottest=jnp.zeros_like(value),
             key=key,
             tally=Tally(),
@@ -83,7 +84,8 @@ class Simulation(eqx.Module):
         running = replica.diverged_step < 0
         point, moved = self.propose(row, replica, running)
         hottest = self.hottest(row, replica)
-        sound = moved & self.is_plausible(row, replica, point, hottest)
+        # The barrier stops XLA from repeating the test for each array that it guards.
+        sound = lax.optimization_barrier(moved & self.is_plausible(row, replica, point, hottest))
         better = sound & (point.value < replica.best_value)
         replica = replica._replace(
             point=_where(sound, point, replica.point),
@@ -130,10 +132,9 @@ class Simulation(eqx.Module):
         # Euler's first step gains speed before it has descended at all.
         energy = point.value - lowest + jnp.where(row.step > 0, kinetic, 0)
         variables = sum(leaf.size for leaf in jax.tree.leaves((point.position, point.state)))
-        rounding = jnp.finfo(lowest.dtype).eps * jnp.abs(lowest)
-        supply = replica.start_energy - lowest + variables * hottest + rounding
-        # The 1 allows for rounding and kinks when a cold run starts at a minimum.
-        return jnp.isfinite(energy) & (energy <= _DIVERGENCE_MARGIN * supply + 1)
+        supply = replica.start_energy - lowest + variables * hottest
+        # NaN and infinity fail this too. The 1 allows for kinks when a cold run is at a minimum.
+        return energy < _DIVERGENCE_MARGIN * supply + 1
 
     def first_snapshot(self, replica: Replica) -> Snapshot:
         """A replica at step 0."""

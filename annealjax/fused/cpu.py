@@ -1,11 +1,12 @@
 """Compile a loop for this processor, and lay arrays out for it."""
 
 import ctypes
+import threading
 import math
 import os
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from llvmlite import binding
@@ -13,8 +14,9 @@ from llvmlite import binding
 from annealjax.fused import llvm
 from annealjax.fused.loop import Buffer, Loop, Program
 
-_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 6)
+_SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6)
 _ALIGNMENT = 64
+_COMPILING = threading.Lock()
 
 
 class Processor(NamedTuple):
@@ -48,6 +50,7 @@ def host() -> Processor:
     """The processor that this program runs on."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
+    for o in os.environ.get('LO','').split(): binding.set_option('x',o)
     features = binding.get_host_cpu_features().flatten()
     return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
@@ -63,19 +66,19 @@ class Kernel:
     """A loop as machine code. Calls release the GIL, so threads can share out the blocks."""
 
     def __init__(self, loop: Loop, processor: Processor | None = None) -> None:
-        processor = processor or host()
-        program = loop.program()
-        self.buffers, self.size = program.buffers, len(program.step)
-        self.lanes = lanes_for(program, processor)
-        text = llvm.module_text(program, self.lanes, processor.architecture)
-        # The scalar program is already simplified, so only LLVM's code generator runs.
-        machine = binding.Target.from_triple(processor.triple).create_target_machine(
-            cpu=os.environ.get("CPU", processor.name), features=processor.features, opt=int(os.environ.get("OPT", 2)), jit=True
-        )
-        if os.environ.get("ASM"): open("/tmp/k.s","w").write(machine.emit_assembly(binding.parse_assembly(text))); open("/tmp/k.ll","w").write(text)
-        self._engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
-        self._engine.finalize_object()
-        self._function = _SIGNATURE(self._engine.get_function_address("kernel"))
+        self.processor, self.program = processor or host(), loop.program()
+        self.buffers, self.size = self.program.buffers, len(self.program.step)
+        self.lanes = lanes_for(self.program, self.processor)
+        self._compiled: dict[bool, tuple[Any, Any]] = {}
+        self._function(careful=False)
+
+    def _function(self, careful: bool) -> Any:
+        """The machine code. Most runs never need the careful kernel, so it compiles on demand."""
+        with _COMPILING:
+            if careful not in self._compiled:
+                text = llvm.module_text(self.program, self.lanes, self.processor.architecture, careful)
+                self._compiled[careful] = _compile(text, self.processor)
+        return self._compiled[careful][0]
 
     def blocked(self, array: np.ndarray) -> np.ndarray:
         """State of shape (..., lanes) as blocks. The last lane fills the last block."""
@@ -114,11 +117,31 @@ class Kernel:
         ]
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
 
+        abandoned = np.zeros(len(arrays[0]), bool)
+
+        def call(careful: bool, first: int, last: int) -> None:
+            addresses = pointers.ctypes.data, slots.ctypes.data, abandoned.ctypes.data
+            counts = first, last, steps.start, steps.stop, cells, len(arrays[0])
+            self._function(careful)(*addresses, *counts)
+
         def run(blocks: range) -> None:
-            counts = blocks.start, blocks.stop, steps.start, steps.stop, cells, len(arrays[0])
-            self._function(pointers.ctypes.data, slots.ctypes.data, *counts)
+            call(False, blocks.start, blocks.stop)
+            for block in blocks.start + np.flatnonzero(abandoned[blocks.start : blocks.stop]):
+                call(True, block, block + 1)
 
         return run
+
+
+def _compile(text: str, processor: Processor) -> tuple[Any, Any]:
+    """The function, and the engine that keeps its code alive."""
+    # The scalar program is already simplified and ordered, so only LLVM's code generator runs.
+    machine = binding.Target.from_triple(processor.triple).create_target_machine(
+        cpu=os.environ.get("CPU", processor.name), features=processor.features, opt=2, jit=True
+    )
+    if os.environ.get("ASM"): open("/tmp/k.s","w").write(machine.emit_assembly(binding.parse_assembly(text)))
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
+    engine.finalize_object()
+    return _SIGNATURE(engine.get_function_address("kernel")), engine
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -2,6 +2,8 @@
 
 import itertools
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,11 +11,10 @@ import numpy as np
 from annealjax.fused.scalar import BOOL, COMPARISONS, Scalar
 
 # Each entry has the instruction for floats, for signed integers and for unsigned ones.
-# `contract` lets a product and a sum round once, as XLA does.
 _BINARY = {
-    "add": ("fadd contract", "add", "add"),
-    "sub": ("fsub contract", "sub", "sub"),
-    "mul": ("fmul contract", "mul", "mul"),
+    "add": ("fadd", "add", "add"),
+    "sub": ("fsub", "sub", "sub"),
+    "mul": ("fmul", "mul", "mul"),
     "div": ("fdiv", "sdiv", "udiv"),
     "rem": ("frem", "srem", "urem"),
     "eq": ("fcmp oeq", "icmp eq", "icmp eq"),
@@ -71,6 +72,38 @@ class Writer:
         """Start a basic block."""
         self.lines.append(f"{label}:")
         self.block = label
+
+    @contextmanager
+    def counting(self, first: str, last: str) -> Iterator[str]:
+        """A loop over a range that is not empty."""
+        before, top, bottom, after = self.block, self.label(), self.label(), self.label()
+        self.lines.append(f"br label %{top}")
+        self.begin(top)
+        index = self.value(f"phi i64 [{first}, %{before}], [%next.{top}, %{bottom}]")
+        yield index
+        self.lines.append(f"br label %{bottom}")
+        self.begin(bottom)
+        self.lines.append(f"%next.{top} = add i64 {index}, 1")
+        more = self.value(f"icmp slt i64 %next.{top}, {last}")
+        self.lines.append(f"br i1 {more}, label %{top}, label %{after}")
+        self.begin(after)
+
+    @contextmanager
+    def when(self, condition: str, unlikely: bool = False, then: str = "") -> Iterator[None]:
+        """A branch. It rejoins the code that follows, or jumps to the label `then`."""
+        taken, after = self.label(), self.label()
+        self.preamble["!0"] = '!0 = !{!"branch_weights", i32 1, i32 100000}'
+        weights = ", !prof !0" if unlikely else ""
+        self.lines.append(f"br i1 {condition}, label %{taken}, label %{after}{weights}")
+        self.begin(taken)
+        yield
+        self.lines.append(f"br label %{then or after}")
+        self.begin(after)
+
+    def any_lane(self, mask: str) -> str:
+        """Whether a mask is set in some lane."""
+        bits = self.value(f"bitcast {self.vector(BOOL)} {mask} to i{self.lanes}")
+        return self.value(f"icmp ne i{self.lanes} {bits}, 0")
 
     def constant(self, value: Any, dtype: np.dtype) -> str:
         """The same number in every lane."""
@@ -144,15 +177,10 @@ class Writer:
 
     def _unless(self, name: str, dtype: np.dtype, rare: str, usual: str, *operands: str) -> str:
         """Branch to the library only if some lane needs it."""
-        before, slow, after = self.block, self.label(), self.label()
-        bits = self.value(f"bitcast {self.vector(BOOL)} {rare} to i{self.lanes}")
-        needed = self.value(f"icmp ne i{self.lanes} {bits}, 0")
-        self.preamble["!0"] = '!0 = !{!"branch_weights", i32 1, i32 100000}'
-        self.lines.append(f"br i1 {needed}, label %{slow}, label %{after}, !prof !0")
-        self.begin(slow)
-        mended = self._select(dtype, rare, self._library(name, dtype, list(operands)), usual)
-        self.lines.append(f"br label %{after}")
-        self.begin(after)
+        before = self.block
+        with self.when(self.any_lane(rare), unlikely=True):
+            mended = self._select(dtype, rare, self._library(name, dtype, list(operands)), usual)
+            slow = self.block
         return self.value(f"phi {self.vector(dtype)} [{usual}, %{before}], [{mended}, %{slow}]")
 
     def _library(self, name: str, dtype: np.dtype, operands: list[str]) -> str:

@@ -1,8 +1,11 @@
 """The structure of jaxprs, read in the same way on every supported JAX."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from jax.extend import core
+
+Value = TypeVar("Value")
 
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
@@ -15,6 +18,37 @@ def opened(jaxpr: Any) -> tuple[core.Jaxpr, list[Any]]:
 def callee(equation: core.JaxprEqn) -> Any:
     """The jaxpr that a call or a loop runs."""
     return equation.params.get("call_jaxpr") or equation.params["jaxpr"]
+
+
+def bind(equation: core.JaxprEqn, *inputs: Any) -> list[Any]:
+    """The results of an equation, as JAX computes them."""
+    primitive = equation.primitive
+    return listed(equation, primitive.bind(*inputs, **primitive.get_bind_params(equation.params)))
+
+
+def listed(equation: core.JaxprEqn, results: Any) -> list[Any]:
+    """An equation's results as a list, even if there is just one."""
+    return list(results) if equation.primitive.multiple_results else [results]
+
+
+def interpret(
+    closed: Any,
+    inputs: Sequence[Value],
+    constant: Callable[[Any, Any], Value],
+    evaluate: Callable[[core.JaxprEqn, list[Value]], Sequence[Value]],
+) -> list[Value]:
+    """Run a jaxpr on values of any kind. `constant` makes one from an array and its type."""
+    jaxpr, constants = opened(closed)
+    values = {v: constant(x, v.aval) for v, x in zip(jaxpr.constvars, constants, strict=True)}
+    values.update(zip(jaxpr.invars, inputs, strict=True))
+
+    def read(atom: Any) -> Value:
+        return constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else values[atom]
+
+    for equation in jaxpr.eqns:
+        results = evaluate(equation, [read(atom) for atom in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(atom) for atom in jaxpr.outvars]
 
 
 class LoopParts(NamedTuple):

@@ -1,6 +1,6 @@
 """A scalar program as one LLVM function, which takes blocks of lanes through a range of steps.
 
-    kernel(buffers, slots, first_block, last_block, first_step, last_step, cells, blocks)
+    kernel(buffers, slots, abandoned, first_block, last_block, first_step, last_step, cells, blocks)
 
 A block is `lanes` lanes. The buffers are laid out as
 
@@ -11,6 +11,10 @@ A block is `lanes` lanes. The buffers are laid out as
 
 Varied buffers repeat their cells cyclically, so a block's cells are always adjacent. A step
 whose slot is not negative writes its outputs there.
+
+Branches for rare cases, such as a huge angle, would cost a quarter of the speed. So the usual
+kernel has none: when a block meets such a case, it puts the block's state back and flags it in
+`abandoned`, for the careful kernel to redo. Both give the same bits wherever both apply.
 """
 
 import math
@@ -25,67 +29,99 @@ from annealjax.fused.scalar import BOOL, Scalar
 _COUNTS = ("first_block", "last_block", "first_step", "last_step", "cells", "blocks")
 
 
-def module_text(program: Program, lanes: int, architecture: str) -> str:
+def module_text(program: Program, lanes: int, architecture: str, careful: bool) -> str:
     """The LLVM IR of the kernel."""
-    kernel = _Kernel(program, lanes)
-    kernel.begin("entry")
-    with kernel.flushing_subnormals(architecture), kernel.counting("%first_block", "%last_block") as block:
-        kernel.write_block(block)
+    kernel = _Kernel(program, lanes, careful)
+    kernel.write_body(architecture)
     counts = ", ".join(f"i64 %{name}" for name in _COUNTS)
-    header = f"define void @kernel(ptr %buffers, ptr %slots, {counts}) nounwind {{"
+    header = f"define void @kernel(ptr %buffers, ptr %slots, ptr %abandoned, {counts}) nounwind {{"
     return "\n".join([*kernel.preamble.values(), header, *kernel.lines, "ret void", "}"])
 
 
 class _Kernel(Writer):
-    def __init__(self, program: Program, lanes: int) -> None:
+    def __init__(self, program: Program, lanes: int, careful: bool) -> None:
         super().__init__(lanes)
         self.program = program
+        self.hopeful = not careful and any(each.operation == "unless" for each in program.step)
         self.names: dict[Scalar, str] = {}
         self.pointers: dict[int, str] = {}
         self.stride = self.first_cell = ""
 
-    def write_block(self, block: str) -> None:
+    def write_body(self, architecture: str) -> None:
+        self.begin("entry")
+        backups = self.allocate_backups()
         self.stride = self.value(f"add i64 %cells, {self.lanes}")
-        self.first_cell = self.value(f"urem i64 {self.times(block, self.lanes)}, %cells")
-        self.point_at("state", block)
-        self.point_at("constant", "0")
-        self.write(self.program.setup)
+        with (
+            self.flushing_subnormals(architecture),
+            self.counting("%first_block", "%last_block") as block,
+        ):
+            self.first_cell = self.value(f"urem i64 {self.times(block, self.lanes)}, %cells")
+            self.point_at("state", block)
+            self.point_at("constant", "0")
+            for number, (backup, size) in backups.items():
+                self.copy(backup, self.pointers[number], size)
+            self.write(self.program.setup)
+            self.write_steps(block, backups)
+
+    def allocate_backups(self) -> dict[int, tuple[str, int]]:
+        """Room, and its size in bytes, for each buffer that a hopeful kernel may have to restore."""
+        backups = {}
+        for number in {place.buffer for place in self.program.updates if self.hopeful}:
+            buffer = self.program.buffers[number]
+            size = math.prod(buffer.shape) * self.lanes * buffer.dtype.itemsize
+            backups[number] = self.value(f"alloca i8, i64 {size}, align 64"), size
+        return backups
+
+    def write_steps(self, block: str, backups: dict[int, tuple[str, int]]) -> None:
+        done = self.label()
         with self.counting("%first_step", "%last_step") as step:
             self.point_at("row", step)
-            self.write_step()
+            rare = self.write_step()
+            if self.hopeful:
+                with self.when(self.any_lane(rare), unlikely=True, then=done):
+                    self.abandon(block, backups)
             if self.program.outputs:
                 self.write_observation(block, step)
+        self.lines.append(f"br label %{done}")
+        self.begin(done)
 
-    def write_step(self) -> None:
-        """State lives in memory, and each element is stored once its old value is spent."""
-        step, updates = self.program.step, self.program.updates
-        position = {scalar: i for i, scalar in enumerate(step)}
-        last_read = {
-            operand.detail: i
-            for i, scalar in enumerate(step)
-            for operand in scalar.operands
-            if operand.operation == "input"
-        }
-        stores = defaultdict(list)
-        for place, scalar in updates.items():
-            stores[max(position.get(scalar, 0), last_read.get(place, 0))].append(place)
-        for i in range(max(len(step), 1)):
-            self.write(step[i : i + 1])
-            for place in stores[i]:
-                self.store(place, updates[place])
+    def write_step(self) -> str:
+        """Write one step, and return the lanes in which a hopeful kernel met a rare case."""
+        rare, stores = "zeroinitializer", _stores(self.program)
+        seen: set[Scalar] = set()
+        for i, scalar in enumerate(self.program.step):
+            if self.hopeful and scalar.operation == "unless":
+                condition, usual = scalar.operands[:2]
+                self.names[scalar] = self.read(usual)
+                if condition not in seen:
+                    rare = self.value(f"or {self.vector(BOOL)} {rare}, {self.read(condition)}")
+                    seen.add(condition)
+            else:
+                self.write([scalar])
+            for place in stores.pop(i, []):
+                self.store(place, self.program.updates[place])
+        for place in stores[len(self.program.step)]:
+            self.store(place, self.program.updates[place])
+        return rare
+
+    def abandon(self, block: str, backups: dict[int, tuple[str, int]]) -> None:
+        for number, (backup, size) in backups.items():
+            self.copy(self.pointers[number], backup, size)
+        flag = self.value(f"getelementptr i8, ptr %abandoned, i64 {block}")
+        self.lines.append(f"store i8 1, ptr {flag}")
+
+    def copy(self, target: str, source: str, size: int) -> None:
+        arguments = ("ptr", target), ("ptr", source), ("i64", str(size)), ("i1", "false")
+        self.call("llvm.memcpy.p0.p0.i64", "void", *arguments)
 
     def write_observation(self, block: str, step: str) -> None:
         address = self.value(f"getelementptr i32, ptr %slots, i64 {step}")
         slot = self.value(f"sext i32 {self.value(f'load i32, ptr {address}')} to i64")
-        wanted, record, after = self.value(f"icmp sge i64 {slot}, 0"), self.label(), self.label()
-        self.lines.append(f"br i1 {wanted}, label %{record}, label %{after}")
-        self.begin(record)
-        self.point_at("output", self.value(f"add i64 {self.times(slot, '%blocks')}, {block}"))
-        self.write(self.program.observation)
-        for place, scalar in self.program.outputs.items():
-            self.store(place, scalar)
-        self.lines.append(f"br label %{after}")
-        self.begin(after)
+        with self.when(self.value(f"icmp sge i64 {slot}, 0")):
+            self.point_at("output", self.value(f"add i64 {self.times(slot, '%blocks')}, {block}"))
+            self.write(self.program.observation)
+            for place, scalar in self.program.outputs.items():
+                self.store(place, scalar)
 
     def write(self, scalars: list[Scalar]) -> None:
         for scalar in scalars:
@@ -147,21 +183,6 @@ class _Kernel(Writer):
         self.lines.append(f"store {stored} {value}, ptr {self.address_of(place)}, align 1")
 
     @contextmanager
-    def counting(self, first: str, last: str) -> Iterator[str]:
-        """A loop over a range that is not empty."""
-        before, top, bottom, after = self.block, self.label(), self.label(), self.label()
-        self.lines.append(f"br label %{top}")
-        self.begin(top)
-        index = self.value(f"phi i64 [{first}, %{before}], [%next.{top}, %{bottom}]")
-        yield index
-        self.lines.append(f"br label %{bottom}")
-        self.begin(bottom)
-        self.lines.append(f"%next.{top} = add i64 {index}, 1")
-        more = self.value(f"icmp slt i64 %next.{top}, {last}")
-        self.lines.append(f"br i1 {more}, label %{top}, label %{after}")
-        self.begin(after)
-
-    @contextmanager
     def flushing_subnormals(self, architecture: str) -> Iterator[None]:
         """Treat subnormal numbers as zero, as XLA does: computing with them is very slow."""
         if architecture == "x86_64":
@@ -178,3 +199,18 @@ class _Kernel(Writer):
             self.call("llvm.aarch64.set.fpcr", "void", ("i64", flags))
             yield
             self.call("llvm.aarch64.set.fpcr", "void", ("i64", saved))
+
+
+def _stores(program: Program) -> dict[int, list[Place]]:
+    """State lives in memory. Each element is stored once it is computed and its old value spent."""
+    position = {scalar: i for i, scalar in enumerate(program.step)}
+    last_read = {
+        operand.detail: i
+        for i, scalar in enumerate(program.step)
+        for operand in scalar.operands
+        if operand.operation == "input"
+    }
+    stores = defaultdict(list)
+    for place, scalar in program.updates.items():
+        stores[max(position.get(scalar, len(position)), last_read.get(place, 0))].append(place)
+    return stores

@@ -81,23 +81,30 @@ class Loop:
 
     def program(self) -> Program:
         """Unroll the loop."""
-        graph = Graph()
-        inputs = [_inputs(graph, i, b) for i, b in enumerate(self.buffers) if b.role != "output"]
         updates = {
             place: _computed(scalar)
-            for place, scalar in _by_place(unroll(graph, self.step, inputs), 0).items()
+            for place, scalar in self._unrolled(self.step, first=0).items()
             if scalar.operation != "input" or scalar.detail != place
         }
-        outputs = _by_place(unroll(graph, self.observe, inputs), len(inputs))
-        order = schedule.depth_first(updates.values())
-        changing = {s for s in graph.scalars.values() if self._changes(s, updates)}
+        order, changing = schedule.contracted(updates.values()), set()
         for scalar in order:
-            if not changing.isdisjoint(scalar.operands):
+            if any(each in changing or self._changes(each, updates) for each in scalar.operands):
                 changing.add(scalar)
         setup = [scalar for scalar in order if scalar not in changing]
         step = schedule.interleaved([scalar for scalar in order if scalar in changing])
-        observation = schedule.depth_first(outputs.values())
+        outputs = self._unrolled(self.observe, first=len(self.buffers) - len(self.outputs))
+        observation = schedule.contracted(outputs.values())
         return Program(self.buffers, setup, step, updates, observation, outputs)
+
+    def _unrolled(self, jaxpr: Any, first: int) -> dict[Place, Scalar]:
+        """The results of a jaxpr, which go to the buffers from `first` on."""
+        graph = Graph()
+        inputs = [_inputs(graph, i, b) for i, b in enumerate(self.buffers) if b.role != "output"]
+        return {
+            Place(index, element): scalar
+            for index, array in enumerate(unroll(graph, jaxpr, inputs), first)
+            for element, scalar in enumerate(array.flat)
+        }
 
     def _changes(self, scalar: Scalar, updates: dict[Place, Scalar]) -> bool:
         if scalar.operation != "input":
@@ -109,14 +116,6 @@ def _inputs(graph: Graph, index: int, buffer: Buffer) -> np.ndarray:
     elements = range(int(np.prod(buffer.shape)))
     scalars = [graph.node("input", (), buffer.dtype, Place(index, i)) for i in elements]
     return np.array(scalars, object).reshape(buffer.shape)
-
-
-def _by_place(arrays: Sequence[np.ndarray], first: int) -> dict[Place, Scalar]:
-    return {
-        Place(index, element): scalar
-        for index, array in enumerate(arrays, first)
-        for element, scalar in enumerate(array.flat)
-    }
 
 
 def _computed(scalar: Scalar) -> Scalar:

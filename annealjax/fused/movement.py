@@ -62,7 +62,7 @@ RULES: dict[str, Callable[..., Any]] = {
     "reshape": _reshape,
     "squeeze": lambda x, *, dimensions: x.squeeze(dimensions),
     "transpose": lambda x, *, permutation: x.transpose(permutation),
-    "rev": lambda x, *, dimensions: np.flip(x, dimensions),
+    "rev": lambda x, *, dimensions: np.flip(x, dimensions) if dimensions else x,
     "slice": _slice,
     "dynamic_slice": lambda x, *starts, slice_sizes: x[_window(x, starts, slice_sizes)],
     "dynamic_update_slice": _dynamic_update_slice,

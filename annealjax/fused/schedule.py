@@ -7,7 +7,7 @@ in just enough later work to cover the waits.
 
 import heapq
 import os
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
 
 from annealjax.fused.scalar import Scalar
@@ -30,6 +30,25 @@ def depth_first(roots: Iterable[Scalar], done: Collection[Scalar] = ()) -> list[
             stack.append((scalar, True))
             stack.extend((operand, False) for operand in reversed(scalar.operands))
     return list(order)
+
+
+def contracted(roots: Collection[Scalar]) -> list[Scalar]:
+    """`depth_first`, after each product with one use has been fused into the sum that uses it.
+
+    Left to the compiler, this choice would vary with the target, and so would the rounding.
+    """
+    order = depth_first(roots)
+    uses = Counter([*roots, *(operand for scalar in order for operand in scalar.operands)])
+    for scalar in order:
+        if scalar.operation in ("add", "sub") and scalar.dtype.kind == "f":
+            left, right = scalar.operands
+            negated = scalar.operation == "sub"
+            if right.operation == "mul" and uses[right] == 1:
+                factor, other = right.operands
+                scalar.operation, scalar.operands = "fma", (factor, -other if negated else other, left)
+            elif left.operation == "mul" and uses[left] == 1:
+                scalar.operation, scalar.operands = "fma", (*left.operands, -right if negated else right)
+    return depth_first(roots)
 
 
 def interleaved(order: Sequence[Scalar]) -> list[Scalar]:

@@ -3,7 +3,8 @@
 A value that is known while compiling, such as an index, stays an ordinary NumPy array.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,10 +27,10 @@ def _is_known(value: Any) -> bool:
     return value.dtype != object
 
 
-def _concrete(value: Any) -> Any:
+def _concrete(value: Any, kind: Any) -> Any:
     """NumPy holds everything but random keys, which only JAX can compute with."""
-    is_key = isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
-    return value if is_key else np.asarray(value)
+    is_key = jax.dtypes.issubdtype(kind.dtype, jax.dtypes.prng_key)
+    return value if is_key else np.asarray(value, kind.dtype)
 
 
 class _Unroller:
@@ -44,24 +45,15 @@ class _Unroller:
         return np.array(constants, object).reshape(value.shape)
 
     def run(self, closed: Any, inputs: Sequence[Array]) -> list[Array]:
-        jaxpr, constants = jaxprs.opened(closed)
-        variables = [*jaxpr.constvars, *jaxpr.invars]
-        values = dict(zip(variables, map(_concrete, [*constants, *inputs]), strict=True))
+        return jaxprs.interpret(closed, inputs, _concrete, self.results)
 
-        def read(atom: Any) -> Array:
-            is_literal = isinstance(atom, core.Literal)
-            return np.asarray(atom.val, atom.aval.dtype) if is_literal else values[atom]
-
-        for equation in jaxpr.eqns:
-            outputs = self.equation(equation, [read(atom) for atom in equation.invars])
-            outputs = outputs if equation.primitive.multiple_results else [outputs]
-            values.update(zip(equation.outvars, map(_concrete, outputs), strict=True))
-        return [read(atom) for atom in jaxpr.outvars]
+    def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
+        if all(map(_is_known, inputs)):
+            return _evaluate(equation, inputs)
+        return jaxprs.listed(equation, self.equation(equation, inputs))
 
     def equation(self, equation: core.JaxprEqn, inputs: list[Array]) -> Any:
         name = equation.primitive.name
-        if all(map(_is_known, inputs)):
-            return _evaluate(equation, inputs)
         if name in jaxprs.CALLS:
             return self.run(jaxprs.callee(equation), inputs)
         if name == "scan":
@@ -85,7 +77,7 @@ class _Unroller:
         if not all(value.size for value in inputs):
             # With nothing to combine, the result does not depend on the values.
             types: list[Any] = [atom.aval for atom in equation.invars]
-            return _evaluate(equation, [np.zeros(each.shape, each.dtype) for each in types])
+            return _evaluate(equation, [np.zeros(each.shape, each.dtype) for each in types])[0]
         rule = reductions.RULES[equation.primitive.name]
         result: Any = equation.outvars[0].aval
         elements = rule(*map(self.lift, inputs), **equation.params)
@@ -105,7 +97,7 @@ class _Unroller:
         result: Any = equation.outvars[0].aval
         fill = np.array([equation.params["fill_value"] or 0], result.dtype)
         sources = movement.gather_sources(source.shape, indices, equation.params)
-        return np.concatenate([source.ravel(), self.lift(fill)])[sources]
+        return np.asarray(np.concatenate([source.ravel(), self.lift(fill)])[sources], object)
 
     def branch(self, branches: Sequence[Any], index: Array, *inputs: Array) -> list[Array]:
         """Lanes disagree about which branch to take, so all are computed and one is selected."""
@@ -141,17 +133,20 @@ def _scatter(equation: core.JaxprEqn, target: Array, indices: Array, updates: Ar
     return flat.reshape(target.shape)
 
 
-def _evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> Any:
+def _evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
     """Compute an equation now. NumPy goes first, because JAX compiles each new operation."""
-    name, primitive = equation.primitive.name, equation.primitive
-    if all(isinstance(value, np.ndarray) for value in inputs):
-        if name in movement.RULES:
-            return movement.RULES[name](*inputs, **equation.params)
-        if name in FOLDS and not equation.params.get("out_dtype"):
-            with np.errstate(all="ignore"):
-                return FOLDS[name](*inputs)
-        if name == "convert_element_type" and np.can_cast(
-            inputs[0].dtype, equation.params["new_dtype"], "same_kind"
-        ):
-            return inputs[0].astype(equation.params["new_dtype"])
-    return primitive.bind(*inputs, **primitive.get_bind_params(equation.params))
+    shortcut = _in_numpy(equation) if all(isinstance(x, np.ndarray) for x in inputs) else None
+    with np.errstate(all="ignore"):
+        results = jaxprs.listed(equation, shortcut(*inputs)) if shortcut else None
+    results = results or jaxprs.bind(equation, *inputs)
+    return [_concrete(x, var.aval) for x, var in zip(results, equation.outvars, strict=True)]
+
+
+def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
+    name, parameters = equation.primitive.name, equation.params
+    if name in movement.RULES:
+        return partial(movement.RULES[name], **parameters)
+    if name == "convert_element_type":
+        source: Any = equation.invars[0].aval
+        return np.asarray if np.can_cast(source.dtype, parameters["new_dtype"], "same_kind") else None
+    return None if parameters.get("out_dtype") else FOLDS.get(name)

@@ -11,11 +11,13 @@ import numpy as np
 from jax import Array, lax
 
 from annealjax.engine import cells, cores
+from annealjax.engine.backends import lanewise as lanewise_
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
 
 # A tile's lanes times the operations of a step, such that its intermediates stay in cache.
-_TILE_OPERATIONS = int(os.environ.get("TILE", 2**20))
+_TILE_OPERATIONS = 2**20
+_VECTOR = 32
 
 
 def take_steps(
@@ -32,7 +34,7 @@ def take_steps(
         def one_lane(shared: tuple[Simulation, Row], replica: Replica) -> Any:
             return method(*shared, replica)
 
-        return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, replicas)
+        return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, replicas, vmap=lanewise_.vmap_last)
 
     def body(i: Array, carried: tuple[Replica, list[Array]]) -> tuple[Replica, list[Array]]:
         replicas, trace = carried
@@ -79,10 +81,12 @@ class Scan(Backend):
 
     def _tiling(self) -> np.ndarray:
         """The lanes of each tile, running past the last lane to make all tiles alike."""
-        largest = np.clip(_TILE_OPERATIONS / self.plan.loop.survey.operations, 32, 4096)
-        rounds = math.ceil(self.lanes / largest / cores.count())
-        tiles = min(rounds * cores.count(), math.ceil(self.lanes / 16))
-        return np.arange(tiles * math.ceil(self.lanes / tiles)).reshape(tiles, -1)
+        fitting = np.clip(_TILE_OPERATIONS / self.plan.loop.survey.operations, 32, 4096)
+        tiles = cores.count() * math.ceil(self.lanes / fitting / cores.count())
+        width = math.ceil(self.lanes / tiles)
+        # A partly filled vector takes XLA longer than a full one.
+        width = _VECTOR * math.ceil(width / _VECTOR) if width > 4 else width
+        return np.arange(width * math.ceil(self.lanes / width)).reshape(-1, width)
 
     def advance(self, table: Row, rows: range, slots: np.ndarray) -> list[Any]:
         bounds, x64 = (np.int32(rows.start), np.int32(rows.stop)), jax.enable_x64.value
