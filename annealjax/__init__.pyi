@@ -1,5 +1,6 @@
 from . import methods as methods
 from . import objectives as objectives
+from . import plots as plots
 from ._version import __version__ as __version__
 from .engine.record import Record as Record
 from .engine.record import Snapshot as Snapshot
@@ -17,3 +18,5 @@ from .methods import iksa as iksa
 from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
+from .studies.success import Success as Success
+from .studies.sweep import sweep as sweep

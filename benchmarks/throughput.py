@@ -15,16 +15,18 @@ BACKENDS = ("fused", "scan")
 
 def ours(workload: Workload, backend: str, steps: int, seed: int = 0) -> timing.Job:
     """A whole call: tracing the objective, the start, the steps and the result."""
-    return lambda: aj.anneal(
-        workload.fun,
-        workload.start,
-        workload.annealer(energy=0.3 + seed / 100),
-        steps=steps,
-        replicas=workload.replicas,
-        key=seed,
-        backend=backend,
-        progress=False,
-    ).best_value
+    return lambda: (
+        aj.anneal(
+            workload.fun,
+            workload.start,
+            workload.annealer(energy=0.3 + seed / 100),
+            steps=steps,
+            replicas=workload.replicas,
+            key=seed,
+            backend=backend,
+            progress=False,
+        ).best_value
+    )
 
 
 def measure(workload: Workload) -> dict[str, str]:
@@ -41,7 +43,9 @@ def measure(workload: Workload) -> dict[str, str]:
     best_peer = max(rates[peer] for peer in peers.PEERS)
     return {
         **{f"{name}, million replica-steps/s": f"{rate:.3g}" for name, rate in rates.items()},
-        **{f"**{name} / fastest peer**": f"**{rates[name] / best_peer:.1f}×**" for name in BACKENDS},
+        **{
+            f"**{name} / fastest peer**": f"**{rates[name] / best_peer:.1f}×**" for name in BACKENDS
+        },
         **{f"{name}, first call adds": f"{first[name] - times[name]:.1f} s" for name in BACKENDS},
         "compilations for new numbers": str(len(compilations)),
     }

@@ -55,20 +55,23 @@ class Ensemble(eqx.Module):
     chosen: choice.Choice = eqx.field(static=True, default=choice.UNDECIDED)
 
     @classmethod
-    def start(cls, problem: Problem, annealer: Annealer, count: int = 1, streams: Any = 0) -> "Ensemble":
+    def start(
+        cls, problem: Problem, annealer: Annealer, count: int = 1, streams: Any = 0
+    ) -> "Ensemble":
         """`count` cells at step 0. The annealer, `args` and noise streams may hold `PerCell`s."""
         layout, words = Layout.of(problem.x0), noise.key_words(problem.key)
         record = Record.of(problem.record)
-        position, replicas = starts.positions(
-            layout, problem.x0, problem.init, problem.replicas, words
-        )
+        replicas = starts.replica_count(layout, problem.init, problem.replicas)
         if replicas * count > MOST_LANES:
             raise ValueError(f"one run holds at most {MOST_LANES:,} replicas, over all its cells")
+        position = starts.positions(layout, problem.x0, problem.init, replicas, words)
         simulation = _simulation(problem, annealer, layout, record)
         if simulation.walls is not None:
             simulation.walls.check_inside("x0" if problem.init is None else "init", position)
         at_rest = _at_rest(simulation.annealer, layout) if problem.state else {}
-        given = starts.Starts(position, starts.given_state(problem.state, at_rest, layout, replicas))
+        given = starts.Starts(
+            position, starts.given_state(problem.state, at_rest, layout, replicas)
+        )
         streams = jax.tree.map(np.uint32, streams)
         started, observed = starts.begin(simulation, words, streams, given, replicas, count)
         starts.check_started(started)
@@ -83,7 +86,8 @@ class Ensemble(eqx.Module):
 
     def advance(self, steps: int, backend: str, progress: Progress) -> "Ensemble":
         """The ensemble after more steps."""
-        span = self._checked_span(steps)
+        self.check_steps(steps)
+        span = range(self.step, self.step + steps)
         simulation, replicas = self._with_tail_before(span.stop)
         plan = plan_for(simulation, replicas, self.cells)
         traced = checks.is_traced((simulation, replicas)) or checks.is_staging()
@@ -95,12 +99,19 @@ class Ensemble(eqx.Module):
         else:
             replicas, observed = chunks.run_eagerly(choice.backend_class(chosen), *run, progress)
         new = jax.tree.unflatten(jax.tree.structure(self.trace), observed)
-        trace = jax.tree.map(lambda *parts: (jnp if traced else np).concatenate(parts), self.trace, new)
+        trace = jax.tree.map(
+            lambda *parts: (jnp if traced else np).concatenate(parts), self.trace, new
+        )
         return dataclasses.replace(
-            self, replicas=replicas, trace=trace, step=span.stop, chosen=self.chosen if self.step else chosen
+            self,
+            replicas=replicas,
+            trace=trace,
+            step=span.stop,
+            chosen=self.chosen if self.step else chosen,
         )
 
-    def _checked_span(self, steps: int) -> range:
+    def check_steps(self, steps: int) -> None:
+        """Refuse steps that this ensemble cannot take."""
         if self.step + steps > MOST_STEPS:
             raise ValueError(f"a run has at most {MOST_STEPS:,} steps, got {self.step + steps:,}")
         if self.layout.dtype != jax.dtypes.canonicalize_dtype(self.layout.dtype):
@@ -108,7 +119,6 @@ class Ensemble(eqx.Module):
         tail = self.record.tail_mean
         if tail is not None and tail > steps:
             raise ValueError(f"tail_mean is {tail}, which is more than the {steps} steps to take")
-        return range(self.step, self.step + steps)
 
     def _with_tail_before(self, end: int) -> tuple[Simulation, Replica]:
         """The simulation and the replicas, set to average the positions up to step `end`."""
@@ -143,9 +153,14 @@ def _on_host(array: Any) -> Any:
     return array if checks.is_traced(array) else np.asarray(array)
 
 
-def _simulation(problem: Problem, annealer: Annealer, layout: Layout, record: Record) -> Simulation:
+def check_annealer(annealer: Any) -> None:
+    """Refuse what is not an annealer, such as a method that was never called."""
     if not isinstance(annealer, Annealer):
         raise TypeError(f"annealer must be built by a method, as in aj.ksa(...); got {annealer!r}")
+
+
+def _simulation(problem: Problem, annealer: Annealer, layout: Layout, record: Record) -> Simulation:
+    check_annealer(annealer)
     annealer = annealer.prepared(layout.dtype)
     return Simulation(
         annealer,

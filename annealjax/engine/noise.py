@@ -14,6 +14,8 @@ from jax import Array, lax
 
 from annealjax import checks, polynomials
 
+Pairs = tuple[Array, Array]
+
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 # Threefry's authors know of no statistical flaw from 13 rounds on; 20 adds a margin.
 _KEY_ROUNDS, _NOISE_ROUNDS = 20, 13
@@ -63,17 +65,24 @@ def replica_key(words: Array, replica: Array, stream: Array) -> tuple[Array, Arr
 
 def normal(key: tuple[Array, Array], step: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """One step's standard normals. Float32 and float64 give the same draws, to rounding."""
-    size = math.prod(shape)
+    return interleave(normal_pairs(key, step, math.prod(shape), dtype), shape)
+
+
+def normal_pairs(key: tuple[Array, Array], step: Array, size: int, dtype: Any) -> Pairs:
+    """The normals of the even coordinates, and of the odd ones."""
     pairs = np.arange((size + 1) // 2, dtype=np.uint32)
-    # Without the barriers, XLA would compute the noise again for each use of it.
-    words = lax.optimization_barrier(threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS))
-    even, odd = lax.optimization_barrier(box_muller(*words, np.dtype(dtype)))
-    # XLA vectorises a selection, and would not vectorise a stack.
-    paired = jnp.where(np.array([True, False]), even[:, None], odd[:, None])
-    return paired.ravel()[:size].reshape(shape)
+    words = threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
+    # Without the barrier, XLA would compute the words again for each use of them.
+    return box_muller(*lax.optimization_barrier(words), np.dtype(dtype))
 
 
-def box_muller(first: Array, second: Array, dtype: np.dtype) -> tuple[Array, Array]:
+def interleave(pairs: Pairs, shape: tuple[int, ...]) -> Array:
+    """Pairs as one array. XLA vectorises this selection, and would not vectorise a stack."""
+    paired = jnp.where(np.array([True, False]), pairs[0][:, None], pairs[1][:, None])
+    return paired.ravel()[: math.prod(shape)].reshape(shape)
+
+
+def box_muller(first: Array, second: Array, dtype: np.dtype) -> Pairs:
     """Two normals from two words: 31 bits of radius, which reach 6.66σ, and 33 bits of angle."""
     uniform = _signed(first >> np.uint32(1)).astype(dtype) * 2.0**-31 + 2.0**-32
     radius = jnp.sqrt(-2 * jnp.log(uniform))

@@ -23,11 +23,10 @@ class Objective(eqx.Module):
 
     @classmethod
     def of(cls, fun: Callable[..., Any], layout: Layout, args: Any) -> "Objective":
-        """Trace `fun(x, *args)`. As in scipy, `args` that is not a tuple is one argument."""
+        """Trace `fun(x, *args)`."""
         if not callable(fun):
             raise TypeError(f"fun must be a function, got {fun!r}")
-        args = args if type(args) is tuple else (args,)
-        arrays = jax.tree.map(lambda leaf: _as_array(leaf, layout.dtype), args)
+        arrays = jax.tree.map(lambda leaf: _as_array(leaf, layout.dtype), as_tuple(args))
         data, fixed = eqx.partition(arrays, eqx.is_array)
         fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
 
@@ -46,6 +45,11 @@ class Objective(eqx.Module):
         """U and ∇U."""
         function = self.function if self.includes_gradient else jax.value_and_grad(self.function)
         return function(position, self.args)
+
+
+def as_tuple(args: Any) -> tuple:
+    """As in scipy, `args` that is not a tuple is one argument."""
+    return args if type(args) is tuple else (args,)
 
 
 def _as_array(leaf: Any, precision: np.dtype) -> Any:

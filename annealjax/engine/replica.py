@@ -1,5 +1,6 @@
 """One step of one replica: the single function that both backends repeat."""
 
+import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -79,10 +80,17 @@ class Simulation(eqx.Module):
         )
         return replica._replace(tally=self.recorder.start(self.first_snapshot(replica)))
 
-    def step(self, row: Row, replica: Replica) -> Replica:
-        """Move, evaluate, and keep the new point if it is sound."""
+    def draw(self, step: Array, replica: Replica) -> noise.Pairs:
+        """The replica's standard normals for a step."""
+        position = replica.point.position
+        shape = self.annealer.dynamics.noise_shape(position.shape)
+        return noise.normal_pairs(replica.key, step, math.prod(shape), position.dtype)
+
+    def step(self, row: Row, replica: Replica, draw: noise.Pairs | None = None) -> Replica:
+        """Move, evaluate, and keep the new point if it is sound. `draw` is this step's noise."""
+        draw = draw or self.draw(row.step, replica)
         running = replica.diverged_step < 0
-        point, moved = self.propose(row, replica, running)
+        point, moved = self.propose(row, replica, draw, running)
         hottest = self.hottest(row, replica)
         # The barrier stops XLA from repeating the test for each array that it guards.
         sound = lax.optimization_barrier(moved & self.is_plausible(row, replica, point, hottest))
@@ -97,12 +105,13 @@ class Simulation(eqx.Module):
         tally = self.recorder.update(replica.tally, snapshot_after(row, replica))
         return replica._replace(tally=tally)
 
-    def propose(self, row: Row, replica: Replica, running: Array) -> tuple[Point, Array]:
+    def propose(
+        self, row: Row, replica: Replica, draw: noise.Pairs, running: Array
+    ) -> tuple[Point, Array]:
         """The next point, and whether the replica could move to it."""
         position, value, gradient, state = replica.point
-        shape = self.annealer.dynamics.noise_shape(position.shape)
-        draw = noise.normal(replica.key, row.step, shape, position.dtype)
-        displacement, state = self.annealer.step(row.coefficients, state, value, gradient, draw)
+        normals = noise.interleave(draw, self.annealer.dynamics.noise_shape(position.shape))
+        displacement, state = self.annealer.step(row.coefficients, state, value, gradient, normals)
         # The objective never sees a runaway position, which could be slow or out of bounds.
         target = position + displacement
         moves = running & jnp.isfinite(target.sum())

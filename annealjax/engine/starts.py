@@ -22,14 +22,19 @@ class Starts(NamedTuple):
     state: dict[str, Any]
 
 
-def positions(layout: Layout, x0: Any, init: Any, replicas: Any, words: Any) -> tuple[Any, int]:
-    """The starting positions, of shape (1 or replicas, coordinates), and the replica count."""
-    if init is not None and layout.is_batch(init):
-        count = checks.count("replicas", layout.batch_size(init) if replicas is None else replicas)
-        return layout.flatten(f"init, for {count} replicas,", init, (count,)), count
-    count = checks.count("replicas", 1 if replicas is None else replicas)
+def replica_count(layout: Layout, init: Any, replicas: Any) -> int:
+    """The number of replicas: as given, or the size of an `init` batch, or 1."""
+    if replicas is None:
+        replicas = layout.batch_size(init) if layout.is_batch(init) else 1
+    return checks.count("replicas", replicas)
+
+
+def positions(layout: Layout, x0: Any, init: Any, count: int, words: Any) -> Any:
+    """The starting positions, of shape (1 or replicas, coordinates)."""
+    if layout.is_batch(init):
+        return layout.flatten(f"init, for {count} replicas,", init, (count,))
     if init is None:
-        return layout.flatten("x0", x0)[None], count
+        return layout.flatten("x0", x0)[None]
     if not callable(init):
         raise ValueError("init must be a function of a key, or positions like x0 in one batch")
     key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
@@ -37,7 +42,7 @@ def positions(layout: Layout, x0: Any, init: Any, replicas: Any, words: Any) -> 
     def draw(replica: Array) -> Array:
         return layout.flatten("init(key)", init(jax.random.fold_in(key, replica)))
 
-    return jax.vmap(draw)(jnp.arange(count, dtype=np.uint32)), count
+    return jax.vmap(draw)(jnp.arange(count, dtype=np.uint32))
 
 
 def given_state(

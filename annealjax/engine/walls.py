@@ -27,7 +27,9 @@ class Walls(NamedTuple):
     def of(cls, bounds: Any, layout: Layout) -> "Walls":
         """Walls from a `Bounds` of ours or scipy's, one (low, high) pair, or one for each axis."""
         lower, upper = _sides(bounds, layout.dimension)
-        walls = cls(layout.spread("the lower bound", lower), layout.spread("the upper bound", upper))
+        walls = cls(
+            layout.spread("the lower bound", lower), layout.spread("the upper bound", upper)
+        )
         if not checks.is_traced(walls):
             for i in np.flatnonzero(~(np.asarray(walls.lower) <= np.asarray(walls.upper))):
                 raise ValueError(

@@ -1,9 +1,8 @@
 """Compile a loop for this processor, and lay arrays out for it."""
 
 import ctypes
-import threading
 import math
-import os
+import threading
 from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
@@ -50,16 +49,13 @@ def host() -> Processor:
     """The processor that this program runs on."""
     binding.initialize_native_target()
     binding.initialize_native_asmprinter()
-    for o in os.environ.get('LO','').split(): binding.set_option('x',o)
     features = binding.get_host_cpu_features().flatten()
     return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
-def lanes_for(program: Program, processor: Processor) -> int:
-    """Lanes in a block. A short step is one long dependent chain, so several vectors share it."""
-    widest = max(buffer.dtype.itemsize for buffer in program.buffers if buffer.role == "state")
-    vectors = int(os.environ.get("VEC", 0)) or (4 if len(program.step) < 500 else 1)
-    return vectors * processor.vector_bytes // max(widest, 4)
+def _vectors_in_a_block(program: Program) -> int:
+    """A short step is one long chain of waits, which several vectors can share."""
+    return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
 
 
 class Kernel:
@@ -68,7 +64,8 @@ class Kernel:
     def __init__(self, loop: Loop, processor: Processor | None = None) -> None:
         self.processor, self.program = processor or host(), loop.program()
         self.buffers, self.size = self.program.buffers, len(self.program.step)
-        self.lanes = lanes_for(self.program, self.processor)
+        width = self.processor.vector_bytes // loop.widest_state
+        self.lanes = width * _vectors_in_a_block(self.program)
         self._compiled: dict[bool, tuple[Any, Any]] = {}
         self._function(careful=False)
 
@@ -76,7 +73,9 @@ class Kernel:
         """The machine code. Most runs never need the careful kernel, so it compiles on demand."""
         with _COMPILING:
             if careful not in self._compiled:
-                text = llvm.module_text(self.program, self.lanes, self.processor.architecture, careful)
+                text = llvm.module_text(
+                    self.program, self.lanes, self.processor.architecture, careful
+                )
                 self._compiled[careful] = _compile(text, self.processor)
         return self._compiled[careful][0]
 
@@ -136,9 +135,8 @@ def _compile(text: str, processor: Processor) -> tuple[Any, Any]:
     """The function, and the engine that keeps its code alive."""
     # The scalar program is already simplified and ordered, so only LLVM's code generator runs.
     machine = binding.Target.from_triple(processor.triple).create_target_machine(
-        cpu=os.environ.get("CPU", processor.name), features=processor.features, opt=2, jit=True
+        cpu=processor.name, features=processor.features, opt=2, jit=True
     )
-    if os.environ.get("ASM"): open("/tmp/k.s","w").write(machine.emit_assembly(binding.parse_assembly(text)))
     engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
     engine.finalize_object()
     return _SIGNATURE(engine.get_function_address("kernel")), engine

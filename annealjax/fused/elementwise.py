@@ -19,9 +19,6 @@ from annealjax.fused.scalar import (
     select,
 )
 
-# A call into the C library for each lane takes as long as this many vector operations.
-LIBRARY_TIME = 600
-
 
 class Rule(NamedTuple):
     """How to build a primitive, from its operands and the named parameters."""
@@ -74,7 +71,9 @@ def _sign(x: Scalar) -> Scalar:
 def _select_n(which: Scalar, *cases: Scalar) -> Scalar:
     if which.dtype == BOOL:
         return select(which, cases[-1], cases[0])
-    return reduce(lambda rest, i: select(which >= i, cases[i], rest), range(1, len(cases)), cases[0])
+    return reduce(
+        lambda rest, i: select(which >= i, cases[i], rest), range(1, len(cases)), cases[0]
+    )
 
 
 def _round(x: Scalar, rounding_method: lax.RoundingMethod) -> Scalar:

@@ -27,6 +27,8 @@ from annealjax.fused.loop import Place, Program
 from annealjax.fused.scalar import BOOL, Scalar
 
 _COUNTS = ("first_block", "last_block", "first_step", "last_step", "cells", "blocks")
+# LLVM's time grows faster than the length of a basic block, and its code gets worse.
+_BASIC_BLOCK = 500
 
 
 def module_text(program: Program, lanes: int, architecture: str, careful: bool) -> str:
@@ -98,11 +100,18 @@ class _Kernel(Writer):
                     seen.add(condition)
             else:
                 self.write([scalar])
+            if i % _BASIC_BLOCK == _BASIC_BLOCK - 1:
+                self.end_basic_block(i)
             for place in stores.pop(i, []):
                 self.store(place, self.program.updates[place])
         for place in stores[len(self.program.step)]:
             self.store(place, self.program.updates[place])
         return rare
+
+    def end_basic_block(self, number: int) -> None:
+        """A branch that is never taken, though LLVM cannot tell."""
+        with self.when(self.value(f"icmp eq i64 %cells, {-number}"), unlikely=True):
+            self.lines.append("store volatile i8 1, ptr %abandoned")
 
     def abandon(self, block: str, backups: dict[int, tuple[str, int]]) -> None:
         for number, (backup, size) in backups.items():
@@ -171,10 +180,14 @@ class _Kernel(Writer):
         if self.width(place.buffer) == 1:
             one = self.value(f"load <1 x {element}>, ptr {address}, align 1")
             mask = f"<{self.lanes} x i32> zeroinitializer"
-            loaded = self.value(f"shufflevector <1 x {element}> {one}, <1 x {element}> poison, {mask}")
+            loaded = self.value(
+                f"shufflevector <1 x {element}> {one}, <1 x {element}> poison, {mask}"
+            )
         else:
             loaded = self.value(f"load {stored}, ptr {address}, align 1")
-        return self.value(f"icmp ne {stored} {loaded}, zeroinitializer") if dtype == BOOL else loaded
+        return (
+            self.value(f"icmp ne {stored} {loaded}, zeroinitializer") if dtype == BOOL else loaded
+        )
 
     def store(self, place: Place, scalar: Scalar) -> None:
         stored, value = f"<{self.lanes} x {element_type(scalar.dtype)}>", self.read(scalar)

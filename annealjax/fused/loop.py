@@ -72,6 +72,11 @@ class Loop:
         """The buffers that `observe` fills."""
         return tuple(buffer for buffer in self.buffers if buffer.role == "output")
 
+    @property
+    def widest_state(self) -> int:
+        """The bytes in the widest number of the state, which set how many fit in a register."""
+        return max(4, *(each.dtype.itemsize for each in self.buffers if each.role == "state"))
+
     @cached_property
     def survey(self) -> Survey:
         """The loop's size and any obstacle to fusing it, found without unrolling it."""

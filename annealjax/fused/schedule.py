@@ -6,14 +6,13 @@ in just enough later work to cover the waits.
 """
 
 import heapq
-import os
 from collections import Counter, deque
 from collections.abc import Collection, Iterable, Sequence
 
 from annealjax.fused.scalar import Scalar
 
 # How many other operations should come between a value and its first use.
-_DISTANCE = int(os.environ.get("DIST", 6))
+_DISTANCE = 4
 
 
 def depth_first(roots: Iterable[Scalar], done: Collection[Scalar] = ()) -> list[Scalar]:
@@ -45,9 +44,15 @@ def contracted(roots: Collection[Scalar]) -> list[Scalar]:
             negated = scalar.operation == "sub"
             if right.operation == "mul" and uses[right] == 1:
                 factor, other = right.operands
-                scalar.operation, scalar.operands = "fma", (factor, -other if negated else other, left)
+                scalar.operation, scalar.operands = (
+                    "fma",
+                    (factor, -other if negated else other, left),
+                )
             elif left.operation == "mul" and uses[left] == 1:
-                scalar.operation, scalar.operands = "fma", (*left.operands, -right if negated else right)
+                scalar.operation, scalar.operands = (
+                    "fma",
+                    (*left.operands, -right if negated else right),
+                )
     return depth_first(roots)
 
 
@@ -64,11 +69,10 @@ def interleaved(order: Sequence[Scalar]) -> list[Scalar]:
     ready = [(rank[scalar], rank[scalar]) for scalar in order if not missing[scalar]]
     in_flight: deque[Scalar | None] = deque([None] * _DISTANCE)
     result: dict[Scalar, None] = {}
-    EAGER = int(os.environ.get("EAGER", 1))
 
     def offer(scalar: Scalar) -> None:
         # An operation that ends a value's life frees a register, so it goes first.
-        frees = EAGER and any(uses_left[operand] == 1 for operand in needs[scalar])
+        frees = any(uses_left[operand] == 1 for operand in needs[scalar])
         heapq.heappush(ready, (rank[scalar] - len(order) * frees, rank[scalar]))
 
     while len(result) < len(order):

@@ -129,7 +129,9 @@ def _scatter(equation: core.JaxprEqn, target: Array, indices: Array, updates: Ar
     flat = target.flatten()
     for place, update in zip(places.flat, updates.flat, strict=True):
         if place >= 0:
-            flat[place] = reductions.COMBINE[operation](flat[place], update) if operation else update
+            flat[place] = (
+                reductions.COMBINE[operation](flat[place], update) if operation else update
+            )
     return flat.reshape(target.shape)
 
 
@@ -148,5 +150,7 @@ def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
         return partial(movement.RULES[name], **parameters)
     if name == "convert_element_type":
         source: Any = equation.invars[0].aval
-        return np.asarray if np.can_cast(source.dtype, parameters["new_dtype"], "same_kind") else None
+        return (
+            np.asarray if np.can_cast(source.dtype, parameters["new_dtype"], "same_kind") else None
+        )
     return None if parameters.get("out_dtype") else FOLDS.get(name)

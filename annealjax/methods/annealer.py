@@ -1,5 +1,6 @@
 """An annealer pairs a dynamics with a cooling schedule and, optionally, a landscape."""
 
+import copy
 import dataclasses
 from typing import Any, NamedTuple
 
@@ -80,12 +81,12 @@ class Annealer(eqx.Module):
 
     def with_leaves(self, **leaves: Any) -> "Annealer":
         """A copy in which the named hyperparameters hold anything at all, unchecked."""
-        return eqx.tree_at(
-            lambda annealer: [annealer.settings[name] for name in leaves],
-            self,
-            list(leaves.values()),
-            is_leaf=lambda node: node is None,
-        )
+        pieces = {name: copy.copy(piece) for name, piece in vars(self).items()}
+        for piece in filter(None, pieces.values()):
+            vars(piece).update({name: leaves[name] for name in vars(piece).keys() & leaves})
+        changed = copy.copy(self)
+        vars(changed).update(pieces)
+        return changed
 
     def prepared(self, dtype: Any) -> "Annealer":
         """A copy for one run: its numbers in the run's precision, and its functions traced."""
@@ -145,10 +146,10 @@ class Annealer(eqx.Module):
         keywords = {name: changes[name] for name in cooling_module.KEYWORDS if name in changes}
         if not keywords:
             return _replace_fields(self.cooling, changes)
-        if "temperature" not in keywords:
-            kept = isinstance(self.cooling, Logarithmic) or "energy" not in keywords
-            keywords = {**(vars(self.cooling) if kept else {}), **keywords}
-        return cooling_module.from_keywords(**keywords)
+        old = {
+            name: value for name, value in self.settings.items() if name in cooling_module.KEYWORDS
+        }
+        return cooling_module.from_keywords(**cooling_module.overridden(old, keywords))
 
 
 def _replace_fields(piece: Any, changes: dict[str, Any]) -> Any:

@@ -66,3 +66,10 @@ def from_keywords(**keywords: Any) -> Cooling:
     if "start_temperature" in given:
         raise ValueError("start_temperature belongs to energy=, and has no effect on temperature=")
     return Scheduled(**given) if callable(given["temperature"]) else Constant(**given)
+
+
+def overridden(keywords: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """The keywords with changes made, where a new kind of cooling displaces the old."""
+    displaced = {"temperature"} if "energy" in changes else set()
+    displaced |= {"energy", "start_temperature"} if "temperature" in changes else set()
+    return {name: value for name, value in keywords.items() if name not in displaced} | changes

@@ -11,7 +11,7 @@ from annealjax.methods.dynamics import Dynamics, Kinetic, Overdamped
 from annealjax.methods.generalized import Generalized
 from annealjax.methods.landscape import FixedThreshold, Landscape, RunningMinimum
 
-_KEYWORD_DOCS = {
+KEYWORDS = {
     "step_size": "The time step Δt.",
     "energy": "E of the cooling T(t) = 1 / (1/T₀ + ln(1 + t)/E). Give this or `temperature`.",
     "start_temperature": "T₀ of that cooling; 5 unless given.",
@@ -29,6 +29,10 @@ _KEYWORD_DOCS = {
 }
 
 
+class UnknownKeywordError(TypeError, ValueError):
+    """A wrong keyword in a call, or a wrong axis in a sweep."""
+
+
 class Method:
     """A named method. Call it with keywords to get an `Annealer`."""
 
@@ -38,18 +42,21 @@ class Method:
         self.__name__, self.dynamics, self.landscape = name, dynamics, landscape
         # The pieces declare the keywords and their defaults; `help` shows them from here.
         defaults = _defaults(dynamics) | dict.fromkeys(cooling.KEYWORDS) | _defaults(landscape)
-        self.keywords = tuple(name for name in _KEYWORD_DOCS if name in defaults)
+        self.keywords = tuple(name for name in KEYWORDS if name in defaults)
         self.__signature__ = inspect.Signature(
             [
                 inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=defaults[name])
                 for name in self.keywords
             ]
         )
-        arguments = "".join(f"\n    {name}: {_KEYWORD_DOCS[name]}" for name in self.keywords)
+        arguments = "".join(f"\n    {name}: {KEYWORDS[name]}" for name in self.keywords)
         self.__doc__ = f"{summary}\n\nArgs:{arguments}"
 
     def __call__(self, **keywords: Any) -> Annealer:
-        self._check_names(keywords)
+        self.check_known(keywords)
+        for name, parameter in self.__signature__.parameters.items():
+            if parameter.default is parameter.empty and name not in keywords:
+                raise TypeError(f"{self.__name__} needs {name}")
 
         def part(names: Any) -> dict[str, Any]:
             return {name: keywords[name] for name in names if name in keywords}
@@ -63,15 +70,13 @@ class Method:
     def __repr__(self) -> str:
         return f"annealjax.{self.__name__}"
 
-    def _check_names(self, keywords: dict[str, Any]) -> None:
+    def check_known(self, keywords: dict[str, Any]) -> None:
+        """Refuse a keyword that this method would ignore."""
         for name in keywords.keys() - self.keywords:
             users = [other for other, method in METHODS.items() if name in method.keywords]
             hint = f"it belongs to {', '.join(users)}"
             hint = hint if users else checks.suggestion(name, self.keywords)
-            raise TypeError(f"{self.__name__} has no {name!r}; {hint}")
-        for name, parameter in self.__signature__.parameters.items():
-            if parameter.default is parameter.empty and name not in keywords:
-                raise TypeError(f"{self.__name__} needs {name}")
+            raise UnknownKeywordError(f"{self.__name__} has no {name!r}; {hint}")
 
 
 def _defaults(piece: type | None) -> dict[str, Any]:

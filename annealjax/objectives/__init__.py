@@ -1,5 +1,6 @@
 """Test functions, with their usual domains and known minima."""
 
+from annealjax.objectives.benchmark import Benchmark, Minimum, shift_and_rotate
 from annealjax.objectives.clusters import lennard_jones, thomson
 from annealjax.objectives.functions import (
     ackley,
@@ -13,7 +14,6 @@ from annealjax.objectives.functions import (
     schwefel,
     styblinski_tang,
 )
-from annealjax.objectives.benchmark import Benchmark, Minimum, shift_and_rotate
 
 OBJECTIVES = {
     objective.name: objective
@@ -23,4 +23,21 @@ OBJECTIVES = {
     )
 }
 
-__all__ = ["OBJECTIVES", "Benchmark", "Minimum", "ackley", "alpine", "choi", "double_well", "griewank", "lennard_jones", "levy", "rastrigin", "rosenbrock", "schwefel", "shift_and_rotate", "styblinski_tang", "thomson"]
+__all__ = [
+    "OBJECTIVES",
+    "Benchmark",
+    "Minimum",
+    "ackley",
+    "alpine",
+    "choi",
+    "double_well",
+    "griewank",
+    "lennard_jones",
+    "levy",
+    "rastrigin",
+    "rosenbrock",
+    "schwefel",
+    "shift_and_rotate",
+    "styblinski_tang",
+    "thomson",
+]

@@ -12,7 +12,9 @@ from annealjax.engine.replica import Replica, Row, Simulation
 class Backend(abc.ABC):
     """Holds the replicas in its own layout for the length of a run."""
 
-    def __init__(self, plan: Plan, simulation: Simulation, replicas: Replica, capacity: int) -> None:
+    def __init__(
+        self, plan: Plan, simulation: Simulation, replicas: Replica, capacity: int
+    ) -> None:
         """`capacity` is the most trace points that one chunk will record."""
         self.plan, self.capacity = plan, capacity
         self.lanes = len(replicas.best_value)

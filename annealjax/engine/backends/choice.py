@@ -1,5 +1,6 @@
 """Which backend runs: decided once a run, from sizes and never from timings."""
 
+import math
 from typing import NamedTuple
 
 from annealjax.engine import cores
@@ -13,6 +14,14 @@ NAMES = ("auto", "fused", "scan")
 
 # Above this, unrolling takes more time and memory than any run is likely to repay.
 _MOST_OPERATIONS = 300_000
+
+# Seconds on one core, fitted to `benchmarks.backends`. Only their ratios matter.
+_FUSED_COMPILING = 6e-5  # an operation
+_FUSED_OPERATION = 1.3e-10  # on one vector
+_LIBRARY_CALL = 6e-9
+_SCAN_COMPILING = 0.45
+_SCAN_STEP = 2e-6
+_SCAN_OPERATION = 4e-11  # on one lane
 
 
 class Choice(NamedTuple):
@@ -36,10 +45,7 @@ def choose(requested: str, plan: Plan, lanes: int, steps: int, traced: bool) -> 
         return Choice("fused", "it was asked for")
     if obstacle:
         return Choice("scan", obstacle)
-    operations = plan.loop.survey.operations
-    if _seconds_saved(plan, lanes, steps) < _extra_compile_seconds(operations):
-        return Choice("scan", f"the run is too small to repay compiling {operations:,.0f} operations")
-    return Choice("fused", f"the run repays compiling {operations:,.0f} operations")
+    return _faster(plan, lanes, steps)
 
 
 def _obstacle(plan: Plan) -> str | None:
@@ -49,12 +55,23 @@ def _obstacle(plan: Plan) -> str | None:
     return survey.obstacle or cpu.host().obstacle
 
 
-def _seconds_saved(plan: Plan, lanes: int, steps: int) -> float:
-    return lanes * steps * plan.loop.survey.operations * 1e-10 / cores.count()
-
-
-def _extra_compile_seconds(operations: float) -> float:
-    return operations * 1e-4
+def _faster(plan: Plan, lanes: int, steps: int) -> Choice:
+    """Compare estimates of compiling and running on each backend."""
+    survey = plan.loop.survey
+    width = cpu.host().vector_bytes // plan.loop.widest_state
+    vectors = math.ceil(lanes / width)
+    vector_step = (
+        survey.operations * _FUSED_OPERATION + survey.library_calls * width * _LIBRARY_CALL
+    )
+    fused = steps * vector_step * math.ceil(vectors / cores.count())
+    lanes_per_core = math.ceil(lanes / cores.count())
+    scan = steps * (_SCAN_STEP + survey.operations * _SCAN_OPERATION * max(lanes_per_core, 4))
+    size = f"about {survey.operations:,.0f} operations a step"
+    if fused + survey.operations * _FUSED_COMPILING < scan + _SCAN_COMPILING:
+        return Choice("fused", f"it is faster for this run, at {size}")
+    if fused >= scan:
+        return Choice("scan", f"the kernel would be no faster, at {size}")
+    return Choice("scan", f"the run is too small to repay compiling {size}")
 
 
 def backend_class(chosen: Choice) -> type[Backend]:

@@ -21,7 +21,7 @@ class _Value(NamedTuple):
 
 
 def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`jax.vmap(function, in_axes=-1, out_axes=-1)`, for a function that is not differentiated."""
+    """`jax.vmap(function, in_axes=-1, out_axes=-1)`, laid out for vector registers."""
 
     def mapped(*arguments: Any) -> Any:
         examples = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
@@ -46,15 +46,22 @@ def _equation(equation: core.JaxprEqn, inputs: list[_Value], lanes: int) -> list
     name, arrays = equation.primitive.name, [value.array for value in inputs]
     if not any(value.has_lanes for value in inputs):
         return [_Value(array, False) for array in jaxprs.bind(equation, *arrays)]
-    if name in jaxprs.CALLS:
+    if name == "jit":
         return _run(jaxprs.callee(equation), inputs, lanes)
-    if name in elementwise.RULES:
+    if _is_elementwise(equation):
         result: Any = equation.outvars[0].aval
         outputs = jaxprs.bind(equation, *(_spread(value, result.shape, lanes) for value in inputs))
     else:
         axes = tuple(-1 if value.has_lanes else None for value in inputs)
         outputs = jax.vmap(lambda *xs: jaxprs.bind(equation, *xs), axes, -1)(*arrays)
     return [_Value(array, True) for array in outputs]
+
+
+def _is_elementwise(equation: core.JaxprEqn) -> bool:
+    types: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    if equation.primitive.name == "bitcast_convert_type":
+        return types[0].shape == types[1].shape
+    return equation.primitive.name in elementwise.RULES
 
 
 def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> Array:

@@ -1,8 +1,7 @@
 """The scan backend: `vmap` over lanes inside a loop over steps, compiled by XLA."""
 
 import math
-import os
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from annealjax.engine import cells, cores
-from annealjax.engine.backends import lanewise as lanewise_
+from annealjax.engine.backends import lanewise
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
 
@@ -29,27 +28,33 @@ def take_steps(
     carried: tuple[Replica, list[Array]],
 ) -> tuple[Replica, list[Array]]:
     """Take the steps in a range of rows. The trace's last slot catches the untraced steps."""
+    fills_vectors = len(cell_of_lane) >= _VECTOR and jax.default_backend() == "cpu"
+    vmap = lanewise.vmap_last if fills_vectors else cells.vmap_last
 
-    def lanewise(method: Any, row: Row, replicas: Replica) -> Any:
-        def one_lane(shared: tuple[Simulation, Row], replica: Replica) -> Any:
-            return method(*shared, replica)
+    def for_lanes(method: Any, row: Any, *lanes: Any) -> Any:
+        def one_lane(shared: tuple[Simulation, Any], *lane: Any) -> Any:
+            return method(*shared, *lane)
 
-        return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, replicas, vmap=lanewise_.vmap_last)
+        return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, *lanes, vmap=vmap)
 
-    def body(i: Array, carried: tuple[Replica, list[Array]]) -> tuple[Replica, list[Array]]:
-        replicas, trace = carried
-        row = jax.tree.map(lambda column: column[i], table)
-        replicas = lanewise(Simulation.step, row, replicas)
-        if not trace:
-            return replicas, trace
+    def record(trace: list[Array], slot: Array, row: Row, replicas: Replica) -> list[Array]:
         observed = lax.cond(
-            slots[i] >= 0,
-            lambda: jax.tree.leaves(lanewise(Simulation.observe, row, replicas)),
+            slot >= 0,
+            lambda: jax.tree.leaves(for_lanes(Simulation.observe, row, replicas)),
             lambda: [jnp.zeros_like(leaf[0]) for leaf in trace],
         )
-        return replicas, [a.at[slots[i]].set(b) for a, b in zip(trace, observed, strict=True)]
+        return [leaf.at[slot].set(new) for leaf, new in zip(trace, observed, strict=True)]
 
-    return lax.fori_loop(*rows, body, carried)
+    def body(i: Array, carried: tuple[Replica, list[Array], Any]) -> Any:
+        replicas, trace, noise = carried
+        row = jax.tree.map(lambda column: column[i], table)
+        replicas = for_lanes(Simulation.step, row, replicas, noise)
+        trace = trace and record(trace, slots[i], row, replicas)
+        return replicas, trace, for_lanes(Simulation.draw, row.step + 1, replicas)
+
+    # Noise is drawn a step ahead, or XLA would compute it again for each use of it.
+    noise = for_lanes(Simulation.draw, table.step[rows[0]], carried[0])
+    return lax.fori_loop(*rows, body, (*carried, noise))[:2]
 
 
 def empty_trace(outputs: Any, capacity: int, lanes: int) -> list[Array]:
@@ -58,14 +63,17 @@ def empty_trace(outputs: Any, capacity: int, lanes: int) -> list[Array]:
 
 
 @cache
-def _compiled() -> Any:
+def _compiled(threaded: bool) -> Any:
+    """One chunk of one tile. XLA leaves the cores to us if we have a tile for each."""
+
     def chunk(outputs: tuple, capacity: int, *arguments: Any) -> Any:
         *shared, replicas = arguments
         trace = empty_trace(outputs, capacity, len(replicas.best_value))
         return take_steps(*shared, (replicas, trace))
 
-    options = {"xla_cpu_prefer_vector_width": 512}
-    options.update(eval(os.environ.get("XOPT", "{}")))
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if threaded:
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(chunk, static_argnums=(0, 1), compiler_options=options)
 
 
@@ -77,7 +85,9 @@ class Scan(Backend):
         lanes = np.minimum(self._tiling(), self.lanes - 1)
         state = jax.device_get(replicas)
         self.cells = [(tile % self.plan.recipe.cells).astype(np.int32) for tile in lanes]
-        self.tiles = [jax.tree.map(lambda leaf: leaf[..., tile], state) for tile in lanes]  # noqa: B023
+        self.tiles = [
+            jax.tree.map(partial(np.take, indices=tile, axis=-1), state) for tile in lanes
+        ]
 
     def _tiling(self) -> np.ndarray:
         """The lanes of each tile, running past the last lane to make all tiles alike."""
@@ -90,12 +100,13 @@ class Scan(Backend):
 
     def advance(self, table: Row, rows: range, slots: np.ndarray) -> list[Any]:
         bounds, x64 = (np.int32(rows.start), np.int32(rows.stop)), jax.enable_x64.value
+        chunk = _compiled(len(self.tiles) >= cores.count())
 
         def work(i: int) -> list[np.ndarray]:
             # Each thread has its own JAX settings.
             with jax.enable_x64(x64):
                 shared = self.simulation, self.cells[i], table, slots, bounds
-                result = _compiled()(self.plan.loop.outputs, self.capacity, *shared, self.tiles[i])
+                result = chunk(self.plan.loop.outputs, self.capacity, *shared, self.tiles[i])
             self.tiles[i], trace = jax.block_until_ready(result)
             return trace
 

@@ -1,0 +1,33 @@
+# Each target builds the environment that it needs, given only Python 3.11+ and make.
+PYTHON ?= python3
+VENV ?= .venv
+STUDY ?= alpine
+BIN := $(VENV)/bin
+
+.PHONY: run test lint bench clean
+
+run: $(VENV)/.package
+	$(BIN)/annealjax run $(STUDY) --out results/$(basename $(notdir $(STUDY)))
+
+test: $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q -n 2
+
+lint: $(VENV)/.extra-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.extra-bench
+	$(BIN)/python -m benchmarks.throughput
+
+clean:
+	rm -rf .venv .venv-* build dist
+
+$(VENV)/.package: pyproject.toml
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet --editable .
+	touch $@
+
+$(VENV)/.extra-%: $(VENV)/.package
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,5 @@
+"""`python -m annealjax` is the `annealjax` command."""
+
+from annealjax.cli import main
+
+main()

@@ -1,0 +1,201 @@
+"""The axes of a sweep, and the cells that they span.
+
+Numeric axes only change numbers, so all their cells run as one batch. Structural axes, such as
+the method or the matrix, change the program, and each of their combinations is a batch of its own.
+"""
+
+import dataclasses
+import inspect
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from annealjax import checks
+from annealjax.engine.cells import PerCell
+from annealjax.methods import METHODS, Annealer, cooling
+from annealjax.methods.factories import KEYWORDS, method_name
+
+
+class Axis(NamedTuple):
+    """One dimension of a sweep."""
+
+    name: str
+    labels: np.ndarray
+    values: list[Any]
+    argument: int | None
+    """Which of the objective's `args` this is, or None for a hyperparameter."""
+
+    @property
+    def is_numeric(self) -> bool:
+        """Whether its values differ only in their numbers."""
+        if self.argument is None:
+            return all(_is_number(value) for value in self.values)
+        forms = [jax.tree.flatten(value) for value in self.values]
+        shapes = {(structure, *map(np.shape, leaves)) for leaves, structure in forms}
+        return len(shapes) == 1 and all(map(_is_numbers, jax.tree.leaves(self.values)))
+
+
+class Batch(NamedTuple):
+    """The cells that share one program."""
+
+    annealer: Annealer
+    args: tuple
+    example: Annealer
+    """The annealer of the first cell."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Grid:
+    """Every combination of the axes' values, around a base annealer and `args`."""
+
+    axes: list[Axis]
+    annealer: Annealer
+    args: tuple
+
+    @classmethod
+    def of(cls, fun: Callable, annealer: Annealer, args: tuple, axes: Mapping[str, Any]) -> "Grid":
+        """Read the axes as users write them."""
+        if not isinstance(axes, Mapping):
+            raise TypeError(f"axes must be a dict such as {{'energy': [0.1, 1.0]}}, got {axes!r}")
+        arguments = argument_names(fun, len(args))
+        settings = [*dict.fromkeys([*KEYWORDS, *annealer.settings]), "method"]
+        for name in axes:
+            if name not in (*settings, *arguments):
+                hint = checks.suggestion(name, [*settings, *arguments])
+                raise ValueError(
+                    f"cannot sweep {name!r}, which is no keyword and none of args; {hint}"
+                )
+            if name in settings and name in arguments:
+                raise ValueError(
+                    f"{name!r} is both a keyword and an argument of the objective: rename the "
+                    f"argument, or sweep it as 'args[{arguments[name]}]'"
+                )
+        return cls([_axis(name, axes[name], arguments.get(name)) for name in axes], annealer, args)
+
+    @cached_property
+    def numeric(self) -> list[Axis]:
+        """The axes within a batch; the last varies fastest."""
+        return [axis for axis in self.axes if axis.is_numeric]
+
+    @cached_property
+    def structural(self) -> list[Axis]:
+        """The axes across batches; the last varies fastest."""
+        numeric = {axis.name for axis in self.numeric}
+        return [axis for axis in self.axes if axis.name not in numeric]
+
+    @property
+    def cells(self) -> int:
+        """The cells in one batch."""
+        return math.prod(len(axis.values) for axis in self.numeric)
+
+    def batches(self) -> Iterator[Batch]:
+        """One batch for each combination of structural values, with every value checked."""
+        for chosen in itertools.product(*(axis.values for axis in self.structural)):
+            firsts = [(axis, axis.values[0]) for axis in self.numeric]
+            example, args = self._cell([*zip(self.structural, chosen, strict=True), *firsts])
+            yield self._batch(example, list(args))
+
+    def _cell(self, choices: Sequence[tuple[Axis, Any]]) -> tuple[Annealer, list[Any]]:
+        changes, args = {}, list(self.args)
+        for axis, value in choices:
+            if axis.argument is not None:
+                args[axis.argument] = value
+            else:
+                changes |= keywords_at(axis.name, value)
+        return _changed(self.annealer, changes), args
+
+    def _batch(self, example: Annealer, args: list[Any]) -> Batch:
+        shape = [len(axis.values) for axis in self.numeric]
+        leaves = {}
+        for axis, index in zip(
+            self.numeric, np.indices(shape).reshape(-1, self.cells), strict=True
+        ):
+            if axis.argument is not None:
+                args[axis.argument] = _per_cell(axis.values, index)
+                continue
+            for value in axis.values:
+                example.replace(**{axis.name: value})
+            leaves[axis.name] = _per_cell(list(map(float, axis.values)), index)
+        return Batch(example.with_leaves(**leaves) if leaves else example, tuple(args), example)
+
+
+def keywords_at(axis: str, value: Any) -> dict[str, Any]:
+    """What one value of an axis sets. A matrix may come with its coupling, in a dict."""
+    if axis == "matrix" and isinstance(value, Mapping):
+        allowed = "matrix", "coupling"
+        return {checks.choice("key of a matrix", key, allowed): item for key, item in value.items()}
+    return {axis: value}
+
+
+def _per_cell(values: list[Any], index: np.ndarray) -> Any:
+    return jax.tree.map(lambda *leaves: PerCell(np.stack(leaves, axis=-1)[..., index]), *values)
+
+
+def _changed(annealer: Annealer, changes: dict[str, Any]) -> Annealer:
+    """The annealer with some keywords changed. Another method keeps the keywords that it has."""
+    method = changes.pop("method", annealer)
+    if isinstance(method, Annealer):
+        if method_name(method) in METHODS:
+            METHODS[method_name(method)].check_known(changes)
+        return method.replace(**changes)
+    factory = METHODS[method]
+    kept = {name: value for name, value in annealer.settings.items() if name in factory.keywords}
+    return factory(**cooling.overridden(kept, changes))
+
+
+def _axis(name: str, values: Any, argument: int | None) -> Axis:
+    is_list = isinstance(values, Sequence | Mapping) and not isinstance(values, str)
+    if not (is_list or np.ndim(values) > 0) or not len(values):
+        raise ValueError(f"the axis {name!r} must be a list or a dict of values, got {values!r}")
+    if isinstance(values, Mapping):
+        labels, values = list(values), [_named(name, argument, each) for each in values.values()]
+    else:
+        values = np.asarray(values) if isinstance(values, jax.Array) else values
+        values = [_named(name, argument, each) for each in values]
+        labels = [_label(value, index) for index, value in enumerate(values)]
+    if not all(map(_is_number, labels)):
+        labels = list(map(str, labels))
+    if len(set(np.array(labels).tolist())) < len(labels):
+        raise ValueError(f"the axis {name!r} repeats a value; label them, in a dict, to allow that")
+    return Axis(name, np.array(labels), values, argument)
+
+
+def _named(axis: str, argument: int | None, value: Any) -> Any:
+    """A method or a matrix by its proper name, and lists of numbers as arrays."""
+    if axis == "method" and not isinstance(value, Annealer):
+        return checks.choice("method", getattr(value, "__name__", value), METHODS)
+    if isinstance(value, str) and argument is None:
+        return value.upper() if axis == "matrix" else value.lower()
+    return value
+
+
+def _label(value: Any, index: int) -> Any:
+    if isinstance(value, Annealer):
+        return method_name(value)
+    return value if isinstance(value, str) or _is_number(value) else index
+
+
+def _is_numbers(value: Any) -> bool:
+    return isinstance(value, int | float | np.generic | np.ndarray | jax.Array) and (
+        np.asarray(value).dtype.kind in "biuf"
+    )
+
+
+def _is_number(value: Any) -> bool:
+    return _is_numbers(value) and np.ndim(value) == 0
+
+
+def argument_names(fun: Callable, count: int) -> dict[str, int]:
+    """The names by which an axis can address each of `args`."""
+    names = {f"args[{index}]": index for index in range(count)}
+    if count:
+        parameters = list(inspect.signature(fun).parameters.values())[1 : count + 1]
+        names |= {
+            each.name: i for i, each in enumerate(parameters) if each.kind < each.VAR_POSITIONAL
+        }
+    return names
