@@ -6,7 +6,7 @@ _PACKAGE = Path(__file__).parents[1]
 
 
 def studies() -> dict[str, Path]:
-    """Each bundled study's file, by name: inside the package in a wheel, beside it in a checkout."""
+    """Each study's file, by name: inside the package in a wheel, beside it in a checkout."""
     folder = (
         _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
     )

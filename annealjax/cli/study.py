@@ -53,7 +53,8 @@ class Study:
             self._check_default_spellings([*KEYWORDS, "method", *arguments])
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             options = setup.steps, setup.success, setup.shared_noise, setup.backend
-            sweep = Sweep(posed, *keywords.annealer_and_axes(), *options)
+            annealer, axes = keywords.annealer_and_axes()
+            sweep = Sweep(posed, annealer, axes, *options)
             sweep.rehearse()
         return sweep
 

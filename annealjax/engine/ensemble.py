@@ -125,7 +125,7 @@ class Ensemble(eqx.Module):
         if self.record.tail_mean is None:
             return self.simulation, self.replicas
         start = np.asarray(end - self.record.tail_mean, np.int32)
-        zeros = np.zeros(self.replicas.best_position.shape, self.layout.dtype)
+        zeros: Any = np.zeros(self.replicas.best_position.shape, self.layout.dtype)
         tally = self.replicas.tally._replace(tail_sum=zeros, tail_error=zeros)
         simulation = eqx.tree_at(lambda s: s.recorder.tail_start, self.simulation, start)
         return simulation, self.replicas._replace(tally=tally)

@@ -73,7 +73,8 @@ def normal_pairs(key: tuple[Array, Array], step: Array, size: int, dtype: Any) -
     pairs = np.arange((size + 1) // 2, dtype=np.uint32)
     words = threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
     # Without the barrier, XLA would compute the words again for each use of them.
-    return box_muller(*lax.optimization_barrier(words), np.dtype(dtype))
+    first, second = lax.optimization_barrier(words)
+    return box_muller(first, second, np.dtype(dtype))
 
 
 def interleave(pairs: Pairs, shape: tuple[int, ...]) -> Array:

@@ -73,7 +73,8 @@ def _describe(role: str, tree: Any) -> list[Buffer]:
     def describe(node: Any) -> Buffer:
         if cells.is_per_cell(node):
             return describe(node.values)._replace(shape=node.values.shape[:-1], varied=True)
-        return Buffer(role, node.shape, jax.dtypes.canonicalize_dtype(node.dtype, True))
+        dtype: Any = jax.dtypes.canonicalize_dtype(node.dtype, allow_extended_dtype=True)
+        return Buffer(role, node.shape, dtype)
 
     return list(map(describe, jax.tree.leaves(tree, is_leaf=cells.is_per_cell)))
 

@@ -11,7 +11,7 @@ from annealjax.engine.positions import Layout
 
 
 class Bounds(NamedTuple):
-    """A box. Each side is a number, or an array or pytree like the position; ±inf leaves it open."""
+    """A box. Each side is a number, or an array or pytree like the position; ±inf is open."""
 
     lower: Any = -np.inf
     upper: Any = np.inf
@@ -53,7 +53,7 @@ class Walls(NamedTuple):
         return jnp.where(position > self.upper, self.upper, position)
 
     def reflect(self, position: Array) -> tuple[Array, Array]:
-        """Fold a point into the box, however far out. Signs are -1 after an odd count of bounces."""
+        """Fold a point into the box, however far out. An odd count of bounces has sign -1."""
         above = position > self.upper
         wall = jnp.where(above, self.upper, self.lower)
         # An open side is a box so wide that no overshoot can cross it.

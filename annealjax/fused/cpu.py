@@ -126,7 +126,7 @@ class Kernel:
         def run(blocks: range) -> None:
             call(False, blocks.start, blocks.stop)
             for block in blocks.start + np.flatnonzero(abandoned[blocks.start : blocks.stop]):
-                call(True, block, block + 1)
+                call(True, int(block), int(block) + 1)
 
         return run
 

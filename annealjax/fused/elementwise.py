@@ -112,7 +112,7 @@ LIBRARY = (
     *("cbrt", "erf", "erfc"),
 )
 _SHIFTS = ("shift_left", "shift_right_logical", "shift_right_arithmetic")
-_IDENTITIES = ("copy", "stop_gradient", "name", "real", "conj")
+_IDENTITIES = ("copy", "stop_gradient", "name")
 
 RULES: dict[str, Rule] = {
     **{name: Rule(partial(apply, name)) for name in (*FOLDS, "sqrt", "floor", "ceil", "fma")},

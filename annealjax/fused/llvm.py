@@ -66,7 +66,7 @@ class _Kernel(Writer):
             self.write_steps(block, backups)
 
     def allocate_backups(self) -> dict[int, tuple[str, int]]:
-        """Room, and its size in bytes, for each buffer that a hopeful kernel may have to restore."""
+        """Room, and its size in bytes, for each buffer that may have to be put back."""
         backups = {}
         for number in {place.buffer for place in self.program.updates if self.hopeful}:
             buffer = self.program.buffers[number]

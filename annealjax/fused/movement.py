@@ -22,7 +22,8 @@ def _reshape(x: Array, *, new_sizes: tuple, dimensions: tuple | None, **_: Any) 
 
 
 def _slice(x: Array, *, start_indices: tuple, limit_indices: tuple, strides: Any) -> Array:
-    return x[(*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)]
+    window: Any = (*map(slice, start_indices, limit_indices, strides or [1] * x.ndim), ...)
+    return x[window]
 
 
 def _window(x: Array, starts: tuple, sizes: tuple) -> tuple:

@@ -10,7 +10,7 @@ from jax.extend import core
 
 from annealjax.fused import elementwise, jaxprs, movement, reductions
 
-_TYPES = {np.dtype(code) for code in ["?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8"]}
+_TYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 _MOVES = {*movement.RULES, *movement.INDICES}
 
 

@@ -90,7 +90,7 @@ class Annealer(eqx.Module):
 
     def prepared(self, dtype: Any) -> "Annealer":
         """A copy for one run: its numbers in the run's precision, and its functions traced."""
-        functions = {}
+        functions: dict[str, Any] = {}
         if isinstance(self.cooling, Scheduled):
             step = jax.ShapeDtypeStruct((), np.int32)
             functions["temperature"] = tracing.trace("temperature", self.cooling.temperature, step)

@@ -33,13 +33,13 @@ def ackley(x: Array) -> Array:
     return 20 * (1 - funnel) + (math.e - jnp.exp(jnp.mean(jnp.cos(2 * math.pi * x))))
 
 
-@benchmark((-math.pi, math.pi), at=-1.4323, each=-1.784689)
+@benchmark((-math.pi, math.pi), at=-1.4323019129233, each=-1.7846887640637)
 def choi(x: Array) -> Array:
     """Choi's U₀ = cos 2x + sin(x)/2 + sin(10x)/3, summed over coordinates."""
     return jnp.sum(jnp.cos(2 * x) + jnp.sin(x) / 2 + jnp.sin(10 * x) / 3)
 
 
-@benchmark((-2.5, 2.5), at=-1.0299, each=-0.2538)
+@benchmark((-2.5, 2.5), at=-1.0298959850507, each=-0.2537912372205)
 def double_well(x: Array) -> Array:
     """Σ ((xᵢ² - 1)² + xᵢ/4): two wells in each coordinate, the left one deeper."""
     return jnp.sum((x**2 - 1) ** 2 + x / 4)

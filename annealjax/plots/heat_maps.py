@@ -42,7 +42,7 @@ def heat_map(data: xr.Dataset, variable: str | None = None, *, ax: Axes | None =
 def heat_maps(
     sweeps: xr.Dataset | Mapping[str, xr.Dataset], variable: str | None = None, *, title: str = ""
 ) -> Figure:
-    """A `heat_map` for each named sweep, each value of its other axes and each success criterion."""
+    """A `heat_map` for each named sweep, value of its other axes and success criterion."""
     named = {"": sweeps} if isinstance(sweeps, xr.Dataset) else sweeps
     every = (panel for name, data in named.items() for panel in _panels(name, data))
     panels = list(itertools.islice(every, _MOST_PANELS + 1))
@@ -142,5 +142,5 @@ def _lay_out(ax: Axes, direction: str, axis: xr.DataArray | None) -> tuple[np.nd
 
 def _legend(figure: Figure) -> None:
     handles = [Line2D([], [], linestyle="", color=_MARK_COLOUR, **mark) for mark in _MARKS.values()]
-    place = "outside lower center" if figure.get_constrained_layout() else "lower center"
+    place: Any = "outside lower center" if figure.get_constrained_layout() else "lower center"
     figure.legend(handles, list(_MARKS), loc=place, ncols=2, frameon=False, fontsize=9)

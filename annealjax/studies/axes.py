@@ -101,7 +101,8 @@ class Grid:
             yield self._batch(example, list(args))
 
     def _cell(self, choices: Sequence[tuple[Axis, Any]]) -> tuple[Annealer, list[Any]]:
-        changes, args = {}, list(self.args)
+        changes: dict[str, Any] = {}
+        args = list(self.args)
         for axis, value in choices:
             if axis.argument is not None:
                 args[axis.argument] = value

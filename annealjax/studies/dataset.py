@@ -16,7 +16,7 @@ _POSITIONS = ("position", "best_position", "tail_mean")
 def labelled(
     grid: Grid, batches: Sequence[Mapping[str, Any]], trace_steps: np.ndarray
 ) -> xr.Dataset:
-    """Join the batches' fields, each of which has a leading axis of lanes, along the grid's axes."""
+    """Join the batches' fields, whose leading axis is the lane, along the grid's axes."""
     named = [dict(_variables(fields)) for fields in batches]
     variables = {}
     for name, (dims, first) in named[0].items():

@@ -67,9 +67,9 @@ def _compiled(threaded: bool) -> Any:
     """One chunk of one tile. XLA leaves the cores to us if we have a tile for each."""
 
     def chunk(outputs: tuple, capacity: int, *arguments: Any) -> Any:
-        *shared, replicas = arguments
+        simulation, cell_of_lane, table, slots, rows, replicas = arguments
         trace = empty_trace(outputs, capacity, len(replicas.best_value))
-        return take_steps(*shared, (replicas, trace))
+        return take_steps(simulation, cell_of_lane, table, slots, rows, (replicas, trace))
 
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if threaded:
@@ -78,7 +78,7 @@ def _compiled(threaded: bool) -> Any:
 
 
 class Scan(Backend):
-    """Cuts the lanes into tiles that stay in cache, and gives the tiles to a thread for each core."""
+    """Cuts the lanes into tiles that stay in cache, and shares the tiles among the cores."""
 
     def load(self, simulation: Simulation, replicas: Replica) -> None:
         self.simulation = jax.device_put(simulation)
