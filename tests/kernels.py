@@ -28,7 +28,9 @@ def fused(function, *arrays, processor=None):
     state = [kernel.blocked(np.moveaxis(array, 0, -1)) for array in (*arrays, *blanks)]
     kernel.bind(state, np.int32([-1]), range(1), 1)(range(len(state[0])))
     pairs = zip(state[len(arrays) :], results, strict=True)
-    return [np.moveaxis(kernel.unblocked(blocks, each.shape, lanes), -1, 0) for blocks, each in pairs]
+    return [
+        np.moveaxis(kernel.unblocked(blocks, each.shape, lanes), -1, 0) for blocks, each in pairs
+    ]
 
 
 def in_jax(function, *arrays):
@@ -52,7 +54,9 @@ def assert_within_ulps(actual, expected, ulps):
     info = np.finfo(actual.dtype)
     with np.errstate(all="ignore"):
         rounded = expected.astype(actual.dtype)
-        allowed = np.maximum(ulps * np.spacing(np.minimum(abs(rounded), info.max / 2)), 2 * info.tiny)
+        allowed = np.maximum(
+            ulps * np.spacing(np.minimum(abs(rounded), info.max / 2)), 2 * info.tiny
+        )
         close = (abs(actual - expected) <= allowed) | (actual == rounded)
     right = np.where(np.isnan(expected), np.isnan(actual), close)
     right &= (expected != 0) | (np.signbit(actual) == np.signbit(expected))

@@ -39,7 +39,7 @@ def test_values_are_the_objective_at_the_positions(backend):
     np.testing.assert_allclose(run.best_value, jax.vmap(alpine)(run.best_position), atol=1e-5)
     np.testing.assert_array_equal(run.best_value, run.trace.min(axis=1))
     position, value = run.best
-    assert value == run.best_value.min() == pytest.approx(alpine(position), abs=1e-5)
+    assert value == run.best_value.min() == pytest.approx(float(alpine(position)), abs=1e-5)
 
 
 @pytest.mark.parametrize("method", [aj.iasa, aj.iaksa, functools.partial(aj.iagle, matrix="A2")])
@@ -97,7 +97,9 @@ def test_changed_data_is_never_stale(backend):
     annealer = aj.sa(step_size=0.25, temperature=lambda step: data["heat"])
 
     def end():
-        return np.array(aj.anneal(objective, START, annealer, steps=60, backend=backend).position[0])
+        return np.array(
+            aj.anneal(objective, START, annealer, steps=60, backend=backend).position[0]
+        )
 
     np.testing.assert_allclose(end(), [-0.5, 0, 0], atol=1e-5)
     data["centre"] += 1
@@ -128,9 +130,14 @@ def test_a_pytree_moves_as_its_flat_vector(backend):
         return alpine(jnp.concatenate([p["a"], p["b"][0][None], p["b"][1]["c"].ravel()]))
 
     options = {"steps": 20, "replicas": 4, "backend": backend}
-    run, flat = aj.anneal(objective, tree, KSA, **options), aj.anneal(alpine, [*START, 1, 1], KSA, **options)
+    run, flat = (
+        aj.anneal(objective, tree, KSA, **options),
+        aj.anneal(alpine, [*START, 1, 1], KSA, **options),
+    )
     np.testing.assert_allclose(run.position["a"], flat.position[:, :2], atol=1e-5)
-    np.testing.assert_allclose(run.state["velocity"]["b"][0], flat.state["velocity"][:, 2], atol=1e-5)
+    np.testing.assert_allclose(
+        run.state["velocity"]["b"][0], flat.state["velocity"][:, 2], atol=1e-5
+    )
     assert run.best_position["b"][1]["c"].shape == (4, 2, 1)
 
 
@@ -143,7 +150,7 @@ def test_an_equinox_model_keeps_its_other_leaves():
     run = aj.anneal(loss, model, aj.sa(step_size=0.05, temperature=1e-6), steps=200, replicas=2)
     best, value = run.best
     assert best.activation is run.position.activation is jnp.tanh
-    assert value == pytest.approx(loss(best), abs=1e-6)
+    assert value == pytest.approx(float(loss(best)), abs=1e-6)
     assert value < 1e-4
 
 
@@ -151,7 +158,9 @@ def test_an_equinox_model_keeps_its_other_leaves():
 def test_precision_follows_the_start(dtype, backend, x64):
     annealer = aj.gle(step_size=0.1, temperature=0, damping="constant", matrix="A4")
     options = {"args": np.full(3, 1 / 3), "record": {"trace": True, "every": 500, "tail_mean": 9}}
-    run = aj.anneal(quadratic, START.astype(dtype), annealer, steps=4000, backend=backend, **options)
+    run = aj.anneal(
+        quadratic, START.astype(dtype), annealer, steps=4000, backend=backend, **options
+    )
     floats = [leaf for leaf in jax.tree.leaves(run.ensemble.results()) if leaf.dtype.kind == "f"]
     assert {leaf.dtype for leaf in floats} == {np.dtype(dtype)}
     np.testing.assert_allclose(run.position, 1 / 3, atol=30 * np.finfo(dtype).eps)
@@ -192,7 +201,9 @@ def test_jit_and_vmap_follow_the_plain_call(replicas):
 def test_a_run_with_no_traced_input_works_under_jit():
     first = aj.anneal(quadratic, START, KSA, steps=9, backend="scan")
     whole = jax.jit(lambda: aj.anneal(quadratic, START, KSA, steps=18).position)()
-    np.testing.assert_allclose(jax.jit(lambda: aj.resume(first, steps=9).position)(), whole, atol=1e-6)
+    np.testing.assert_allclose(
+        jax.jit(lambda: aj.resume(first, steps=9).position)(), whole, atol=1e-6
+    )
 
 
 def test_backend_choice_gives_its_reason():
@@ -240,7 +251,10 @@ def test_backend_choice_gives_its_reason():
         ({"record": {"trace": 10}}, "every=10"),
         ({"record": {"first_hit": lambda now: now.value}}, "one bool"),
         ({"annealer": aj.sa(step_size=0.1, temperature=lambda n: 5 - n)}, "not negative, got -1"),
-        ({"annealer": aj.gle(step_size=1, energy=1, matrix=np.eye(2), coupling=np.eye(2))}, "2 columns"),
+        (
+            {"annealer": aj.gle(step_size=1, energy=1, matrix=np.eye(2), coupling=np.eye(2))},
+            "2 columns",
+        ),
     ],
 )
 def test_bad_input_is_named(change, message):
@@ -270,12 +284,12 @@ def test_one_interrupt_stops_a_long_run(backend):
     script = f"""
 import signal, threading, annealjax as aj
 signal.signal(signal.SIGINT, signal.default_int_handler)
-def run(steps):
+def run(steps, **options):
     annealer = aj.ksa(step_size=0.01, energy=1)
-    aj.anneal(aj.objectives.alpine, [1] * 9, annealer, steps=steps, replicas=9999, backend="{backend}")
-run(1)
+    aj.anneal(aj.objectives.alpine, [1] * 9, annealer, steps=steps, replicas=9999, **options)
+run(1, backend="{backend}")
 threading.Timer(1, signal.pthread_kill, (threading.get_ident(), signal.SIGINT)).start()
-run(10**9)
+run(10**9, backend="{backend}")
 """
     stopped = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert stopped.returncode == -signal.SIGINT

@@ -15,14 +15,18 @@ def draws():
     annealer = aj.sa(step_size=0.5, temperature=1, integrator="euler")
     # A gradient of 2x cancels the position, so each step lands on its noise.
     record = {"trace": "position"}
-    run = aj.anneal(lambda x: x @ x, np.zeros(5), annealer, steps=1000, replicas=2000, record=record)
+    run = aj.anneal(
+        lambda x: x @ x, np.zeros(5), annealer, steps=1000, replicas=2000, record=record
+    )
     return np.float64(run.trace[:, 1:])
 
 
 def test_twenty_rounds_are_jaxs_threefry():
     key, counters = np.uint32([7, 2**32 - 3]), np.arange(200, dtype=np.uint32) * 21474836
     ours = noise.threefry(jnp.asarray(key), counters[:100], counters[100:], rounds=20)
-    np.testing.assert_array_equal(np.concatenate(ours), jax.extend.random.threefry_2x32(key, counters))
+    np.testing.assert_array_equal(
+        np.concatenate(ours), jax.extend.random.threefry_2x32(key, counters)
+    )
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,8 @@ def test_first_hit_at_the_start_and_never():
 
 
 @pytest.mark.parametrize(
-    ("thinning", "steps"), [({"every": 60}, [0, 60, 120, 180]), ({"at": [7, 1, 200, 999]}, [1, 7, 200])]
+    ("thinning", "steps"),
+    [({"every": 60}, [0, 60, 120, 180]), ({"at": [7, 1, 200, 999]}, [1, 7, 200])],
 )
 def test_a_thinned_function_of_the_state(thinning, steps, backend):
     def observe(now):

@@ -86,7 +86,11 @@ def test_powers_and_angles(dtype, x64):
 
     with np.errstate(all="ignore"):
         wide = x.astype(np.longdouble)
-        exact = [wide**y, np.arctan2(wide, y), *(np.power(wide, np.full_like(y, n)) for n in exponents)]
+        exact = [
+            wide**y,
+            np.arctan2(wide, y),
+            *(np.power(wide, np.full_like(y, n)) for n in exponents),
+        ]
     for actual, expected in zip(fused(function, x, y), exact, strict=True):
         # The reciprocal of a power that was flushed to zero is infinite, in JAX too.
         kept = ~(abs(expected) > np.finfo(dtype).max / 8) | np.isinf(expected)
@@ -173,6 +177,12 @@ def test_rules_without_a_rounding_of_their_own():
         same = jnp.copy(jax.ad_checkpoint.checkpoint_name(x, "x"))
         newer = [getattr(lax, name)(x, x, x) for name in present(["fma", "fmuladd"])]
         bits = lax.bitcast_convert_type(x, np.int32)
-        return same, newer, bits, jax.grad(lambda x: x * x)(x), jnp.polyval(np.float32([2, 3, 1]), x)
+        return (
+            same,
+            newer,
+            bits,
+            jax.grad(lambda x: x * x)(x),
+            jnp.polyval(np.float32([2, 3, 1]), x),
+        )
 
     assert_same(function, np.arange(-8, 8, dtype=np.float32))

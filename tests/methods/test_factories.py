@@ -18,7 +18,11 @@ OTHER_VALUES = {
 
 @pytest.mark.parametrize(
     ("method", "keyword"),
-    [(method, keyword) for method in ("isa", "iksa", "igle") for keyword in METHODS[method].keywords],
+    [
+        (method, keyword)
+        for method in ("isa", "iksa", "igle")
+        for keyword in METHODS[method].keywords
+    ],
 )
 def test_every_keyword_changes_the_result(method, keyword):
     base = METHODS[method](step_size=0.01, energy=1, threshold=0)

@@ -35,7 +35,9 @@ def test_density_on_a_double_well(method, walls):
 @pytest.mark.parametrize("matrix", ["A1", "A2", "A3", "A4"])
 def test_velocity_and_memory_have_variance_t(matrix):
     annealer = aj.gle(step_size=0.1, temperature=0.4, matrix=matrix)
-    run = aj.anneal(lambda x: jnp.sum(x**2) / 2, np.zeros(3), annealer, steps=2000, replicas=REPLICAS)
+    run = aj.anneal(
+        lambda x: jnp.sum(x**2) / 2, np.zeros(3), annealer, steps=2000, replicas=REPLICAS
+    )
     both = np.hstack([run.state["velocity"], run.state["memory"].reshape(REPLICAS, -1)])
     covariance = both.T @ both / REPLICAS
     error = 0.4 * np.sqrt(2 / REPLICAS)

@@ -130,7 +130,9 @@ def exact_moments(method, time, temperature, k=2.0):
     ],
 )
 def test_weak_order(method, integrator, order, x64):
-    settings = settings_for(method, integrator=integrator, **({"matrix": "A2"} if method == "gle" else {}))
+    settings = settings_for(
+        method, integrator=integrator, **({"matrix": "A2"} if method == "gle" else {})
+    )
     errors = [
         moments(METHODS[method](step_size=1 / steps, temperature=0.6, **settings), steps)
         - exact_moments(method, 1, 0.6)

@@ -26,7 +26,11 @@ def test_each_cell_equals_its_own_run(backend):
     data = aj.sweep(well, START, GLE, axes, args=(0.0,), record=record, backend=backend, **SHORT)
     assert data["best_value"].dims == ("energy", "matrix", "centre", "speed", "replica")
     assert data["step"].values.tolist() == [0, 10, 20]
-    for energy, matrix, centre, speed in [(0.1, "A1", 1.0, 1), (3, "A4", 0.0, 2), (1, "A4", 1.0, 1)]:
+    for energy, matrix, centre, speed in [
+        (0.1, "A1", 1.0, 1),
+        (3, "A4", 0.0, 2),
+        (1, "A4", 1.0, 1),
+    ]:
         annealer = GLE.replace(energy=energy, matrix=matrix, speed=speed)
         run = aj.anneal(well, START, annealer, args=(centre,), record=record, **SHORT)
         cell = data.sel(energy=energy, matrix=matrix, centre=centre, speed=speed)
@@ -44,7 +48,7 @@ def test_numeric_axes_share_one_kernel():
 def test_methods_labelled_matrices_and_labelled_args():
     data = aj.sweep(well, START, GLE, {"method": ["sa", aj.ksa], "temperature": [0.5]}, **SHORT)
     run = aj.anneal(well, START, aj.ksa(step_size=0.05, temperature=0.5), **SHORT)
-    np.testing.assert_allclose(data["value"].sel(method="ksa")[0], run.value, atol=1e-4)
+    np.testing.assert_allclose(data["value"].sel({"method": "ksa"})[0], run.value, atol=1e-4)
     matrices = {"block": [[2.0]], "dense": {"matrix": 2 * np.eye(2), "coupling": np.eye(2)}}
     centres = {"near": np.zeros(2), "far": np.ones(2)}
     data = aj.sweep(well, START, GLE, {"matrix": matrices, "args[0]": centres}, args=0.0, **SHORT)
@@ -76,7 +80,9 @@ def test_a_diverged_replica_is_a_reported_failure():
 def test_a_success_region_on_a_pytree():
     start, centre = {"a": 1.0, "b": [0, 0]}, {"a": 1, "b": [0, 0.1]}
     success = aj.Success(within=0.7, of=centre, on=["position", "best_position"])
-    data = aj.sweep(lambda p: well(p["b"], p["a"]), start, GLE, {}, success=success, steps=9, replicas=99)
+    data = aj.sweep(
+        lambda p: well(p["b"], p["a"]), start, GLE, {}, success=success, steps=14, replicas=99
+    )
     inside = (abs(data["position.a"] - 1) <= 0.7) & (abs(data["position.b"] - [0, 0.1]) <= 0.7).all(
         "coordinate.b"
     )
@@ -99,7 +105,9 @@ def test_a_dataset_records_how_it_was_made_and_survives_netcdf(tmp_path):
     assert (loaded.objective, loaded.steps, loaded.key, loaded.noise) == ("well", 25, 3, "shared")
     assert json.loads(loaded.attrs["bounds"]) == [-3, 3]
     settings = json.loads(loaded["settings"].item())
-    assert aj.methods.METHODS[settings.pop("method")](energy=1, **settings).settings["friction"] == 1
+    assert (
+        aj.methods.METHODS[settings.pop("method")](energy=1, **settings).settings["friction"] == 1
+    )
     assert (settings["matrix"], loaded["backend"].item()) == ("A2", "fused")
 
 
@@ -121,5 +129,7 @@ def test_a_dataset_records_how_it_was_made_and_survives_netcdf(tmp_path):
     ],
 )
 def test_bad_sweeps_are_named(axes, options, message):
-    with pytest.raises(ValueError if "needs threshold" not in message else TypeError, match=message):
+    with pytest.raises(
+        ValueError if "needs threshold" not in message else TypeError, match=message
+    ):
         aj.sweep(well, START, GLE, axes, **SHORT, **options)

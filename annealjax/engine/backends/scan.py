@@ -1,7 +1,7 @@
 """The scan backend: `vmap` over lanes inside a loop over steps, compiled by XLA."""
 
 import math
-from functools import cache, partial
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import jax
@@ -9,14 +9,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from annealjax import tracing
 from annealjax.engine import cells, cores
 from annealjax.engine.backends import lanewise
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
+from annealjax.fused import Loop
 
 # A tile's lanes times the operations of a step, such that its intermediates stay in cache.
 _TILE_OPERATIONS = 2**20
 _VECTOR = 32
+_OLD_XLA = jax.__version_info__ < (0, 12)
 
 
 def take_steps(
@@ -28,8 +31,8 @@ def take_steps(
     carried: tuple[Replica, list[Array]],
 ) -> tuple[Replica, list[Array]]:
     """Take the steps in a range of rows. The trace's last slot catches the untraced steps."""
-    fills_vectors = len(cell_of_lane) >= _VECTOR and jax.default_backend() == "cpu"
-    vmap = lanewise.vmap_last if fills_vectors else cells.vmap_last
+    on_cpu = jax.default_backend() == "cpu"
+    vmap = lanewise.vmap_last if on_cpu and len(cell_of_lane) >= _VECTOR else cells.vmap_last
 
     def for_lanes(method: Any, row: Any, *lanes: Any) -> Any:
         def one_lane(shared: tuple[Simulation, Any], *lane: Any) -> Any:
@@ -45,16 +48,21 @@ def take_steps(
         )
         return [leaf.at[slot].set(new) for leaf, new in zip(trace, observed, strict=True)]
 
-    def body(i: Array, carried: tuple[Replica, list[Array], Any]) -> Any:
-        replicas, trace, noise = carried
-        row = jax.tree.map(lambda column: column[i], table)
-        replicas = for_lanes(Simulation.step, row, replicas, noise)
-        trace = trace and record(trace, slots[i], row, replicas)
-        return replicas, trace, for_lanes(Simulation.draw, row.step + 1, replicas)
+    def draw(step: Array, replicas: Replica) -> Any:
+        """The noise, computed once and not again for each use of it."""
+        noise = partial(for_lanes, Simulation.draw, step, replicas)
+        if not (on_cpu and _OLD_XLA):
+            return lax.optimization_barrier(noise())
+        # This XLA ignores barriers, but it cannot fuse across a branch that is always taken.
+        return lax.cond(step >= 0, noise, lambda: jax.tree.map(jnp.zeros_like, noise()))
 
-    # Noise is drawn a step ahead, or XLA would compute it again for each use of it.
-    noise = for_lanes(Simulation.draw, table.step[rows[0]], carried[0])
-    return lax.fori_loop(*rows, body, (*carried, noise))[:2]
+    def body(i: Array, carried: tuple[Replica, list[Array]]) -> tuple[Replica, list[Array]]:
+        replicas, trace = carried
+        row = jax.tree.map(lambda column: column[i], table)
+        replicas = for_lanes(Simulation.step, row, replicas, draw(row.step, replicas))
+        return replicas, trace and record(trace, slots[i], row, replicas)
+
+    return lax.fori_loop(*rows, body, carried)
 
 
 def empty_trace(outputs: Any, capacity: int, lanes: int) -> list[Array]:
@@ -63,7 +71,7 @@ def empty_trace(outputs: Any, capacity: int, lanes: int) -> list[Array]:
 
 
 @cache
-def _compiled(threaded: bool) -> Any:
+def _compiled(threaded: bool, wide: bool) -> Any:
     """One chunk of one tile. XLA leaves the cores to us if we have a tile for each."""
 
     def chunk(outputs: tuple, capacity: int, *arguments: Any) -> Any:
@@ -71,10 +79,18 @@ def _compiled(threaded: bool) -> Any:
         trace = empty_trace(outputs, capacity, len(replicas.best_value))
         return take_steps(simulation, cell_of_lane, table, slots, rows, (replicas, trace))
 
-    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if wide else {}
     if threaded:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return jax.jit(chunk, static_argnums=(0, 1), compiler_options=options)
+
+
+@lru_cache(maxsize=128)
+def _allows_wide_vectors(loop: Loop) -> bool:
+    """With 512-bit vectors, the XLA of JAX 0.10 gets arctan wrong."""
+    jaxprs = loop.step.jaxpr, loop.observe.jaxpr
+    names = {each.primitive.name for jaxpr in jaxprs for each in tracing.equations(jaxpr)}
+    return not (_OLD_XLA and "atan" in names)
 
 
 class Scan(Backend):
@@ -100,7 +116,7 @@ class Scan(Backend):
 
     def advance(self, table: Row, rows: range, slots: np.ndarray) -> list[Any]:
         bounds, x64 = (np.int32(rows.start), np.int32(rows.stop)), jax.enable_x64.value
-        chunk = _compiled(len(self.tiles) >= cores.count())
+        chunk = _compiled(len(self.tiles) >= cores.count(), _allows_wide_vectors(self.plan.loop))
 
         def work(i: int) -> list[np.ndarray]:
             # Each thread has its own JAX settings.

@@ -1,0 +1,190 @@
+"""`annealjax run`, as users type it."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import xarray as xr
+from scipy import stats
+from typer.testing import CliRunner
+
+import annealjax as aj
+from annealjax.cli import app, bundled
+from annealjax.cli.study import Study
+from annealjax.engine.progress import Progress
+
+STUDY = """
+objective = "double_well"
+dimension = 2
+start = 1.0
+steps = 100
+replicas = 4
+success = { below = 0.6 }
+defaults = { step_size = 0.05 }
+
+[sweep.small]
+method = "ksa"
+energy = { from = 0.1, to = 10, count = 3, log = true }
+friction = [0.5, 1.0]
+"""
+
+
+@pytest.fixture
+def run(tmp_path):
+    def invoke(text, *options, out="out"):
+        (tmp_path / "study.toml").write_bytes(text.encode())
+        arguments = ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / out), *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    return invoke
+
+
+def expected_values():
+    axes = {"energy": [0.1, 1, 10], "friction": [0.5, 1.0]}
+    annealer = aj.ksa(step_size=0.05, energy=1)
+    return aj.sweep(aj.objectives.double_well, [1, 1], annealer, axes, steps=100, replicas=4)[
+        "value"
+    ]
+
+
+def test_a_study_gives_the_librarys_results_a_summary_and_a_picture(run, tmp_path):
+    result = run(STUDY)
+    assert result.exit_code == 0
+    assert "small: 6 × 4 replicas on fused, 0 diverged" in result.stdout
+    xr.testing.assert_allclose(
+        xr.load_dataset(tmp_path / "out/small.nc")["value"], expected_values()
+    )
+    assert (tmp_path / "out/study.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_file_as_people_save_it_gives_the_same_results(run, tmp_path):
+    typed = STUDY.replace("steps = 100", "Steps = 1e2").replace("ksa", "KSA").replace("1.0", "1")
+    typed = typed.replace("double_well", "Double-Well").replace("step_size", "Step_Size")
+    assert run("\ufeff" + typed.replace("\n", "\r\n")).exit_code == 0
+    xr.testing.assert_allclose(
+        xr.load_dataset(tmp_path / "out/small.nc")["value"], expected_values()
+    )
+
+
+def test_a_users_objective_args_matrices_and_float64(run, tmp_path):
+    (tmp_path / "model.py").write_text(
+        "def energy(x, centre):\n    return ((x - centre) ** 2).sum()\n"
+    )
+    result = run("""
+        title = 'costs $5 [red] and $\\x'
+        objective = "model.py:energy"
+        dimension = 2
+        start = "uniform"
+        bounds = [-3, 3]
+        args = [0.0]
+        steps = 2000
+        dtype = "float64"
+        [sweep."../$a_$ [/b]"]
+        method = ["gle", "iagle"]
+        step_size = 0.1
+        temperature = 0
+        damping = "constant"
+        lift = 0
+        centre = { one = [1, 1], other = [0.1, -2] }
+        matrix = { mine = [[2, 0], [1, 1]], theirs = "A2" }
+    """)
+    assert "../$a_$ [/b]: 8 × 1 replicas" in result.stdout, result.stderr
+    [stored] = (tmp_path / "out").glob("*.nc")
+    ends = xr.load_dataset(stored)["position"].sel(centre="other", matrix="mine")
+    np.testing.assert_allclose(ends, [[[0.1, -2]]] * 2, atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("replicas", "replica", "did you mean 'replicas'"),
+        ("friction", "fricton", "[sweep.small]: unknown key 'fricton'; did you mean 'friction'"),
+        ("friction", "strength", "ksa has no 'strength'"),
+        ("step_size", "stepsize", "did you mean 'step_size'"),
+        ("{ step_size", "{ lift = 2, step_size", "no sweep's method has 'lift'"),
+        ("double_well", "doublewell", "did you mean 'double_well'"),
+        ("double_well", "missing.py:f", "there is no file"),
+        ('"ksa"', '"kinetic"', "unknown method 'kinetic'"),
+        ("steps = 100", "steps = -1", "steps must be at least 1"),
+        ("steps = 100", "steps = true", "steps must be a whole number"),
+        ("steps = 100", "", "the key 'steps' is missing"),
+        ("steps = 100", "steps = ", "line 5"),
+        ("start = 1.0", "start = [1, 2, 3]", "start has 3 coordinates"),
+        ("[0.5, 1.0]", "[0.5, -1]", "friction must be positive"),
+        ("[0.5, 1.0]", '"high"', "friction must be made of real numbers"),
+        ("from = 0.1", "from = 0", "in the range of energy, a log range needs positive ends"),
+        ("below", "beneath", "unknown key of success"),
+        ("replicas = 4", "record = { tail_mean = 500 }", "more than the 100 steps"),
+    ],
+)
+def test_a_mistake_gets_one_line_before_anything_is_written(run, tmp_path, old, new, message):
+    result = run(STUDY.replace(old, new))
+    assert (result.exit_code, len(result.stderr.splitlines())) == (1, 1)
+    assert message in result.stderr
+    assert not (tmp_path / "out").exists()
+
+
+def test_an_error_in_an_objective_shows_the_users_line(run, tmp_path):
+    (tmp_path / "model.py").write_text("def energy(x):\n    return x.total()\n")
+    result = run(STUDY.replace("double_well", "model.py:energy"))
+    assert "model.py, line 2: return x.total()\nAttributeError" in result.stderr
+
+
+def test_another_studys_results_are_kept_unless_asked(run, tmp_path):
+    assert run(STUDY).exit_code == run(STUDY).exit_code == 0
+    stored, other = (tmp_path / "out/small.nc").read_bytes(), STUDY.replace("100", "50")
+    assert "a different study" in run(other).stderr
+    assert (tmp_path / "out/small.nc").read_bytes() == stored
+    assert run(other, "--overwrite").exit_code == 0
+    assert xr.load_dataset(tmp_path / "out/small.nc").steps == 50
+
+
+def test_a_study_in_which_every_replica_diverges_fails(run):
+    result = run(STUDY.replace("0.05", "5.0"))
+    assert (result.exit_code, "every replica diverged" in result.stderr) == (1, True)
+
+
+# Shares of 16 runs from an independent implementation, for E = 0.03, 0.1, 0.3, 1 and 3.
+INDEPENDENT = {
+    "kinetic": [[0] * 4, [0] * 4, [0.62, 0, 0, 0], [0.38, 0.5, 0.38, 0], [0] * 4],
+    "generalized": [
+        *([0, 0, 0.5, 0.88], [0, 0, 0.81, 0.31], [0, 1, 0.94, 0]),
+        *([0.56, 0.81, 0.62, 0.19], [0, 0.06, 0, 0]),
+    ],
+}
+
+
+def test_the_alpine_study_agrees_with_an_independent_implementation(tmp_path):
+    header = bundled.studies()["alpine"].read_text().partition("[sweep")[0]
+    (tmp_path / "table.toml").write_text(
+        header.replace("replicas = 20", "replicas = 128")
+        + """
+        [sweep.kinetic]
+        method = "ksa"
+        energy = [0.03, 0.1, 0.3, 1, 3]
+        friction = [0.003, 0.01, 0.03, 0.1]
+        [sweep.generalized]
+        method = "gle"
+        energy = [0.03, 0.1, 0.3, 1, 3]
+        strength = [0.1, 0.3, 1, 3]
+        """
+    )
+    for name, sweep in Study(str(tmp_path / "table.toml")).sweeps.items():
+        data = sweep.run(Progress("", 0, show=False)).sel(criterion="position")
+        ours = data["success"].sum("replica").transpose("energy", ...).values.ravel()
+        for count, share in zip(ours, np.ravel(INDEPENDENT[name]), strict=True):
+            theirs = round(16 * share)
+            assert stats.fisher_exact([[count, 128 - count], [theirs, 16 - theirs]]).pvalue > 1e-3
+
+
+def test_the_wheel_finds_a_bundled_study_outside_the_checkout(tmp_path):
+    root = Path(__file__).parents[2]
+    build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
+    subprocess.run(build, cwd=root, check=True, capture_output=True)
+    shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path, "zip")
+    script = "from annealjax.cli.study import Study; print(Study('Alpine').path)"
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert Path(found.strip()) == tmp_path / "annealjax/configs/alpine.toml"
