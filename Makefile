@@ -4,7 +4,7 @@ VENV ?= .venv
 STUDY ?= alpine
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench clean
+.PHONY: run test lint bench gpu-check clean
 
 run: $(VENV)/.package
 	$(BIN)/annealjax run $(STUDY) --out results/$(basename $(notdir $(STUDY)))
@@ -19,6 +19,10 @@ lint: $(VENV)/.extra-lint
 
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks.throughput
+
+# The H100 compiler needs Python 3.12+. A machine with a card also needs CUDA's libraries.
+gpu-check: $(VENV)/.extra-gpu-check $(if $(shell command -v nvidia-smi),$(VENV)/.extra-cuda)
+	$(if $(shell command -v nvidia-smi),,JAX_PLATFORMS=cpu) $(BIN)/python -m benchmarks.gpu_check
 
 clean:
 	rm -rf .venv .venv-* build dist

@@ -4,7 +4,7 @@ import jax
 
 import annealjax as aj
 from annealjax.engine import cores
-from annealjax.fused import cpu
+from annealjax.fused.processor import host
 from benchmarks import peers, timing
 from benchmarks.workloads import WORKLOADS, Workload
 
@@ -53,7 +53,7 @@ def measure(workload: Workload) -> dict[str, str]:
 
 def main() -> None:
     """Print the table."""
-    processor = cpu.host()
+    processor = host()
     print(
         f"JAX {jax.__version__}, {cores.count()} cores of {processor.name}, "
         f"{8 * processor.vector_bytes}-bit vectors\n"

@@ -11,12 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from annealjax.engine import table
+from annealjax.engine import devices, table
 from annealjax.engine.backends import scan
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.plan import Plan
 from annealjax.engine.progress import Progress
 from annealjax.engine.replica import Replica, Row, Simulation
+from annealjax.methods import Constant, Logarithmic
 
 # Between chunks the progress bar moves and Ctrl-C is heard. Their length changes no result.
 _CHUNK_SECONDS = 0.3
@@ -69,6 +70,9 @@ def _next_chunk(points: np.ndarray, step: int, stop: int, capacity: int) -> tupl
 
 
 def _check_temperatures(simulation: Simulation, rows: Row, used: slice) -> None:
+    """A user's schedule can only be checked as its values are computed."""
+    if isinstance(simulation.annealer.cooling, Logarithmic | Constant):
+        return
     [temperatures] = jax.tree.leaves(rows.coefficients.temperature)
     simulation.annealer.check_temperatures(np.asarray(temperatures)[used])
 
@@ -97,7 +101,8 @@ def run_traced(
     def chunk(carried: Outcome, first: Any, length: int) -> Outcome:
         rows = table.tabulate(simulation.annealer, first, length, plan.recipe)
         slots = table.slots(points, rows.step + 1)
-        return scan.take_steps(simulation, cell_of_lane, rows, slots, (0, length), carried)
+        on_cpu = devices.platform() == "cpu"
+        return scan.take_steps(on_cpu, simulation, cell_of_lane, rows, slots, (0, length), carried)
 
     length = _chunk_length(len(steps), plan.window)
     whole, rest = divmod(len(steps), length)

@@ -8,49 +8,14 @@ from functools import cache
 from typing import Any, NamedTuple
 
 import numpy as np
-from llvmlite import binding
 
 from annealjax.fused import llvm
 from annealjax.fused.loop import Buffer, Loop, Program
+from annealjax.fused.processor import Processor, compile_function, host
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6)
 _ALIGNMENT = 64
 _COMPILING = threading.Lock()
-
-
-class Processor(NamedTuple):
-    """What LLVM needs to know about a CPU."""
-
-    triple: str
-    name: str
-    features: str
-
-    @property
-    def architecture(self) -> str:
-        """'x86_64', 'aarch64', or a kind that the kernel does not support."""
-        return self.triple.split("-")[0].replace("arm64", "aarch64")
-
-    @property
-    def vector_bytes(self) -> int:
-        """The width of a register: AVX-512, AVX2 or NEON."""
-        features = self.features.split(",")
-        return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
-
-    @property
-    def obstacle(self) -> str | None:
-        """Why the kernel cannot run here, if it cannot."""
-        if self.architecture == "aarch64" or {"+avx2", "+fma"} <= set(self.features.split(",")):
-            return None
-        return "this processor has neither AVX2 nor NEON"
-
-
-@cache
-def host() -> Processor:
-    """The processor that this program runs on."""
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    features = binding.get_host_cpu_features().flatten()
-    return Processor(binding.get_process_triple(), binding.get_host_cpu_name(), features)
 
 
 def _vectors_in_a_block(program: Program) -> int:
@@ -76,7 +41,8 @@ class Kernel:
                 text = llvm.module_text(
                     self.program, self.lanes, self.processor.architecture, careful
                 )
-                self._compiled[careful] = _compile(text, self.processor)
+                address, engine = compile_function(text, "kernel", self.processor)
+                self._compiled[careful] = _SIGNATURE(address), engine
         return self._compiled[careful][0]
 
     def blocked(self, array: np.ndarray) -> np.ndarray:
@@ -129,17 +95,6 @@ class Kernel:
                 call(True, int(block), int(block) + 1)
 
         return run
-
-
-def _compile(text: str, processor: Processor) -> tuple[Any, Any]:
-    """The function, and the engine that keeps its code alive."""
-    # The scalar program is already simplified and ordered, so only LLVM's code generator runs.
-    machine = binding.Target.from_triple(processor.triple).create_target_machine(
-        cpu=processor.name, features=processor.features, opt=2, jit=True
-    )
-    engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
-    engine.finalize_object()
-    return _SIGNATURE(engine.get_function_address("kernel")), engine
 
 
 def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

@@ -128,8 +128,9 @@ def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
 
 
 def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
-    if_not_positive = select(apply("eq", x, 0), x.graph.constant(-math.inf, x.dtype), math.nan)
-    return select(x > 0, select(x < math.inf, usual, x), if_not_positive)
+    tiny, minus_infinity = np.finfo(x.dtype).tiny, x.graph.constant(-math.inf, x.dtype)
+    if_not_positive = select(x > -tiny, minus_infinity, math.nan)
+    return select(x >= tiny, select(x < math.inf, usual, x), if_not_positive)
 
 
 def power(base: Scalar, exponent: Scalar) -> Scalar:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from annealjax.fused.scalar import BOOL, COMPARISONS, Scalar
+from annealjax.fused.scalar import BOOL, COMPARISONS, Scalar, conversion, family
 
 # Each entry has the instruction for floats, for signed integers and for unsigned ones.
 _BINARY = {
@@ -38,10 +38,6 @@ def element_type(dtype: np.dtype) -> str:
     """The LLVM type of one value in memory."""
     bits = 8 * dtype.itemsize
     return {32: "float", 64: "double"}[bits] if dtype.kind == "f" else f"i{bits}"
-
-
-def _column(dtype: np.dtype) -> int:
-    return "fiu".index("u" if dtype == BOOL else dtype.kind)
 
 
 class Writer:
@@ -127,20 +123,19 @@ class Writer:
         operation, dtype = scalar.operation, scalar.operands[-1].dtype
         vector, first = self.vector(dtype), operands[0]
         if operation in _BINARY:
-            instruction = _BINARY[operation][_column(dtype)]
+            instruction = _BINARY[operation][family(dtype)]
             return self.value(f"{instruction} {vector} {first}, {operands[1]}")
         if operation == "select":
             return self._select(dtype, *operands)
-        if operation == "bitcast":
-            return self.value(f"bitcast {vector} {first} to {self.vector(scalar.dtype)}")
-        if operation == "convert":
-            return self._convert(first, dtype, scalar.dtype)
+        if operation in ("bitcast", "convert"):
+            cast = conversion(dtype, scalar.dtype) if operation == "convert" else operation
+            return self.value(f"{cast} {vector} {first} to {self.vector(scalar.dtype)}")
         if operation == "library":
             return self._library(scalar.detail, dtype, operands)
         if operation == "unless":
             return self._unless(scalar.detail, dtype, *operands)
         if operation in _INTRINSICS and (dtype.kind == "f" or operation != "abs"):
-            name = f"llvm.{_INTRINSICS[operation][_column(dtype)]}.{self._suffix(dtype)}"
+            name = f"llvm.{_INTRINSICS[operation][family(dtype)]}.{self._suffix(dtype)}"
             return self.call(name, vector, *((vector, operand) for operand in operands))
         return self._unary(operation, dtype, first)
 
@@ -160,20 +155,6 @@ class Writer:
     def _select(self, dtype: np.dtype, condition: str, if_true: str, if_false: str) -> str:
         mask, vector = self.vector(BOOL), self.vector(dtype)
         return self.value(f"select {mask} {condition}, {vector} {if_true}, {vector} {if_false}")
-
-    def _convert(self, operand: str, source: np.dtype, target: np.dtype) -> str:
-        before, after = self.vector(source), self.vector(target)
-        sign, wider = "s" if "i" in (source.kind, target.kind) else "u", "fpext"
-        if source.kind == "f" and target.kind != "f":
-            name = f"llvm.fpto{sign}i.sat.{self._suffix(target)}.{self._suffix(source)}"
-            return self.call(name, after, (before, operand))
-        if source.kind != "f" and target.kind == "f":
-            return self.value(f"{sign}itofp {before} {operand} to {after}")
-        if source.kind != "f":
-            wider = "sext" if source.kind == "i" else "zext"
-        narrower = "fptrunc" if source.kind == "f" else "trunc"
-        instruction = ("bitcast", wider, narrower)[np.sign(target.itemsize - source.itemsize)]
-        return self.value(f"{instruction} {before} {operand} to {after}")
 
     def _unless(self, name: str, dtype: np.dtype, rare: str, usual: str, *operands: str) -> str:
         """Branch to the library only if some lane needs it."""

@@ -12,9 +12,8 @@ A block is `lanes` lanes. The buffers are laid out as
 Varied buffers repeat their cells cyclically, so a block's cells are always adjacent. A step
 whose slot is not negative writes its outputs there.
 
-Branches for rare cases, such as a huge angle, would cost a quarter of the speed. So the usual
-kernel has none: when a block meets such a case, it puts the block's state back and flags it in
-`abandoned`, for the careful kernel to redo. Both give the same bits wherever both apply.
+When the hopeful kernel meets a rare case, it puts that block's state back and flags it in
+`abandoned`, for the careful kernel to redo.
 """
 
 import math
@@ -44,7 +43,7 @@ class _Kernel(Writer):
     def __init__(self, program: Program, lanes: int, careful: bool) -> None:
         super().__init__(lanes)
         self.program = program
-        self.hopeful = not careful and any(each.operation == "unless" for each in program.step)
+        self.hopeful = not careful and program.rare is not None
         self.names: dict[Scalar, str] = {}
         self.pointers: dict[int, str] = {}
         self.stride = self.first_cell = ""
@@ -62,7 +61,7 @@ class _Kernel(Writer):
             self.point_at("constant", "0")
             for number, (backup, size) in backups.items():
                 self.copy(backup, self.pointers[number], size)
-            self.write(self.program.setup)
+            self.write(self.program.setup, self.hopeful)
             self.write_steps(block, backups)
 
     def allocate_backups(self) -> dict[int, tuple[str, int]]:
@@ -78,35 +77,27 @@ class _Kernel(Writer):
         done = self.label()
         with self.counting("%first_step", "%last_step") as step:
             self.point_at("row", step)
-            rare = self.write_step()
-            if self.hopeful:
-                with self.when(self.any_lane(rare), unlikely=True, then=done):
+            self.write_step()
+            if self.hopeful and self.program.rare:
+                with self.when(
+                    self.any_lane(self.read(self.program.rare)), unlikely=True, then=done
+                ):
                     self.abandon(block, backups)
             if self.program.outputs:
                 self.write_observation(block, step)
         self.lines.append(f"br label %{done}")
         self.begin(done)
 
-    def write_step(self) -> str:
-        """Write one step, and return the lanes in which a hopeful kernel met a rare case."""
-        rare, stores = "zeroinitializer", _stores(self.program)
-        seen: set[Scalar] = set()
+    def write_step(self) -> None:
+        stores = _stores(self.program)
         for i, scalar in enumerate(self.program.step):
-            if self.hopeful and scalar.operation == "unless":
-                condition, usual = scalar.operands[:2]
-                self.names[scalar] = self.read(usual)
-                if condition not in seen:
-                    rare = self.value(f"or {self.vector(BOOL)} {rare}, {self.read(condition)}")
-                    seen.add(condition)
-            else:
-                self.write([scalar])
+            self.write([scalar], self.hopeful)
             if i % _BASIC_BLOCK == _BASIC_BLOCK - 1:
                 self.end_basic_block(i)
             for place in stores.pop(i, []):
                 self.store(place, self.program.updates[place])
         for place in stores[len(self.program.step)]:
             self.store(place, self.program.updates[place])
-        return rare
 
     def end_basic_block(self, number: int) -> None:
         """A branch that is never taken, though LLVM cannot tell."""
@@ -132,9 +123,12 @@ class _Kernel(Writer):
             for place, scalar in self.program.outputs.items():
                 self.store(place, scalar)
 
-    def write(self, scalars: list[Scalar]) -> None:
+    def write(self, scalars: list[Scalar], hopeful: bool = False) -> None:
         for scalar in scalars:
-            self.names[scalar] = self.operation(scalar, list(map(self.read, scalar.operands)))
+            if hopeful and scalar.operation == "unless":
+                self.names[scalar] = self.read(scalar.operands[1])
+            else:
+                self.names[scalar] = self.operation(scalar, list(map(self.read, scalar.operands)))
 
     def read(self, scalar: Scalar) -> str:
         if scalar.is_constant:

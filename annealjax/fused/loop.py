@@ -4,9 +4,10 @@ There are many lanes, each with its own state. Constants and table rows are eith
 lanes or `varied` over a cycle of cells, so that lane i reads cell i mod cells.
 """
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any, NamedTuple
 
 import jax
@@ -44,6 +45,13 @@ class Program(NamedTuple):
     step: list[Scalar]
     updates: dict[Place, Scalar]
     """The state's new values. Elements that never change are left out."""
+    rare: Scalar | None
+    """Whether the step met a case, such as a huge angle, that needs the library.
+
+    Branching on each such case would cost a quarter of the speed. So a target first runs a
+    hopeful kernel that only notes them, and then a careful one if it must. Both give the same
+    bits wherever both apply.
+    """
     observation: list[Scalar]
     """Operations on the new state, which run only at steps that are recorded."""
     outputs: dict[Place, Scalar]
@@ -91,7 +99,13 @@ class Loop:
             for place, scalar in self._unrolled(self.step, first=0).items()
             if scalar.operation != "input" or scalar.detail != place
         }
-        order, changing = schedule.contracted(updates.values()), set()
+        order = schedule.contracted(updates.values())
+        cases = list(
+            dict.fromkeys(each.operands[0] for each in order if each.operation == "unless")
+        )
+        rare = reduce(operator.or_, cases) if cases else None
+        order += schedule.depth_first([rare] if rare else [], done=set(order))
+        changing = set()
         for scalar in order:
             if any(each in changing or self._changes(each, updates) for each in scalar.operands):
                 changing.add(scalar)
@@ -99,7 +113,7 @@ class Loop:
         step = schedule.interleaved([scalar for scalar in order if scalar in changing])
         outputs = self._unrolled(self.observe, first=len(self.buffers) - len(self.outputs))
         observation = schedule.contracted(outputs.values())
-        return Program(self.buffers, setup, step, updates, observation, outputs)
+        return Program(self.buffers, setup, step, updates, rare, observation, outputs)
 
     def _unrolled(self, jaxpr: Any, first: int) -> dict[Place, Scalar]:
         """The results of a jaxpr, which go to the buffers from `first` on."""

@@ -4,8 +4,8 @@ Operations carry the names and meanings of `jax.lax`. Building one folds constan
 an equal operation if there is one.
 """
 
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -155,7 +155,17 @@ def convert(x: Scalar, dtype: Any) -> Scalar:
         return apply("ne", x, 0)
     if x.dtype == BOOL:
         return select(x, x.graph.constant(1, dtype), 0)
+    if x.dtype.kind == "f" and dtype.kind != "f":
+        return _saturated(x, dtype)
     return x.graph.node("convert", (x,), dtype)
+
+
+def _saturated(x: Scalar, dtype: np.dtype) -> Scalar:
+    """A float as an integer. As in JAX, the nearest limit if it is out of range, and 0 for NaN."""
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    inside = (x > float(low)) & (x < float(high + 1))
+    converted = x.graph.node("convert", (select(inside, x, 0),), dtype)
+    return select(x >= float(high + 1), high, select(x <= float(low), low, converted))
 
 
 def bitcast(x: Scalar, dtype: Any) -> Scalar:
@@ -171,3 +181,52 @@ def library(name: str, *operands: Scalar) -> Scalar:
 def unless(rare: Scalar, usual: Scalar, name: str, *operands: Scalar) -> Scalar:
     """`usual`, except where `rare` holds: there a branch calls `library(name, *operands)`."""
     return usual.graph.node("unless", (rare, usual, *operands), usual.dtype, name)
+
+
+def family(dtype: np.dtype) -> int:
+    """0 for floats, 1 for signed integers, and 2 for unsigned integers and booleans."""
+    return "fiu".index("u" if dtype == BOOL else dtype.kind)
+
+
+def conversion(source: np.dtype, target: np.dtype) -> str:
+    """The name of a conversion between numbers, as LLVM has it."""
+    sign = "s" if "i" in (source.kind, target.kind) else "u"
+    if (source.kind == "f") != (target.kind == "f"):
+        return f"fpto{sign}i" if source.kind == "f" else f"{sign}itofp"
+    wider, narrower = [("fpext", "fptrunc"), ("sext", "trunc"), ("zext", "trunc")][family(source)]
+    return ("bitcast", wider, narrower)[np.sign(target.itemsize - source.itemsize)]
+
+
+class Fragment(NamedTuple):
+    """Operations to run in order, and the scalars that are wanted from them."""
+
+    order: Sequence[Scalar]
+    wanted: Sequence[Scalar]
+    hopeful: bool = False
+    """Whether to assume that no rare case occurs."""
+
+    @property
+    def inputs(self) -> list[Scalar]:
+        """The inputs that it reads."""
+        used = [*(operand for scalar in self.order for operand in scalar.operands), *self.wanted]
+        return list(dict.fromkeys(scalar for scalar in used if scalar.operation == "input"))
+
+    def run(
+        self,
+        inputs: Mapping[Scalar, Any],
+        constant: Callable[[Any, np.dtype], Any],
+        operation: Callable[[Scalar, list[Any]], Any],
+    ) -> list[Any]:
+        """Run it on a target's own values, given how that makes constants and results."""
+        values = dict(inputs)
+
+        def read(scalar: Scalar) -> Any:
+            if scalar not in values:
+                values[scalar] = constant(scalar.detail, scalar.dtype)
+            return values[scalar]
+
+        for scalar in self.order:
+            operands = list(map(read, scalar.operands))
+            assumed = self.hopeful and scalar.operation == "unless"
+            values[scalar] = operands[1] if assumed else operation(scalar, operands)
+        return list(map(read, self.wanted))

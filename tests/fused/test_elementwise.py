@@ -11,7 +11,8 @@ from jax import lax
 from kernels import assert_within_ulps, fused, in_jax, whole_range
 from scipy import special
 
-from annealjax.fused import cpu, elementwise
+from annealjax.fused import elementwise
+from annealjax.fused.processor import host
 
 FLOATS = [np.float32, np.float64]
 INTEGERS = [np.int8, np.uint16, np.int32, np.uint32, np.int64, np.uint64]
@@ -147,9 +148,9 @@ def test_rare_lanes_change_no_other_lane():
 
 
 def test_vector_width_changes_no_bit():
-    if cpu.host().architecture != "x86_64":
+    if host().architecture != "x86_64":
         pytest.skip("needs an x86 processor to run AVX2 code")
-    avx2 = cpu.host()._replace(name="haswell", features="+avx2,+fma")
+    avx2 = host()._replace(name="haswell", features="+avx2,+fma")
     x = whole_range(np.float32, 1000)
 
     def function(x):

@@ -11,7 +11,8 @@ from kernels import fused, in_jax, loop_of
 from llvmlite import binding
 
 import annealjax as aj
-from annealjax.fused import cpu, llvm
+from annealjax.fused import llvm
+from annealjax.fused.processor import Processor
 
 RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(size=(40, 6))
@@ -169,7 +170,7 @@ def test_a_huge_program_is_sized_without_unrolling_it():
 def test_the_kernel_compiles_for_neon():
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    neon = cpu.Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
+    neon = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     loop = loop_of(jax.value_and_grad(aj.objectives.ackley), np.float32(POINTS))
     text = llvm.module_text(loop.program(), neon.vector_bytes // 4, neon.architecture, True)
     machine = binding.Target.from_triple(neon.triple).create_target_machine(features=neon.features)

@@ -1,14 +1,15 @@
 """Which backend runs: decided once a run, from sizes and never from timings."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from annealjax.engine import cores
+from annealjax.engine import cores, devices
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.backends.fused_cpu import FusedCpu
 from annealjax.engine.backends.scan import Scan
+from annealjax.engine.backends.sharded import FusedGpu, ShardedScan
 from annealjax.engine.plan import Plan
-from annealjax.fused import cpu
+from annealjax.fused import processor
 
 NAMES = ("auto", "fused", "scan")
 
@@ -45,6 +46,8 @@ def choose(requested: str, plan: Plan, lanes: int, steps: int, traced: bool) -> 
         return Choice("fused", "it was asked for")
     if obstacle:
         return Choice("scan", obstacle)
+    if devices.platform() == "gpu":
+        return Choice("scan", "the GPU kernel has not been run on a real card yet")
     return _faster(plan, lanes, steps)
 
 
@@ -52,13 +55,23 @@ def _obstacle(plan: Plan) -> str | None:
     survey = plan.loop.survey
     if survey.obstacle is None and survey.operations > _MOST_OPERATIONS:
         return f"a step is too large to unroll, at about {survey.operations:,.0f} operations"
-    return survey.obstacle or cpu.host().obstacle
+    return survey.obstacle or _device_obstacle(devices.local()[0])
+
+
+def _device_obstacle(device: Any) -> str | None:
+    if device.platform == "cpu":
+        return processor.host().obstacle
+    if "cuda" not in device.client.platform_version.lower():
+        return f"there is no kernel for {device.device_kind} devices"
+    if float(device.compute_capability) < 9:
+        return f"the GPU kernel needs an H100 or later, and this is a {device.device_kind}"
+    return None
 
 
 def _faster(plan: Plan, lanes: int, steps: int) -> Choice:
     """Compare estimates of compiling and running on each backend."""
     survey = plan.loop.survey
-    width = cpu.host().vector_bytes // plan.loop.widest_state
+    width = processor.host().vector_bytes // plan.loop.widest_state
     vectors = math.ceil(lanes / width)
     vector_step = (
         survey.operations * _FUSED_OPERATION + survey.library_calls * width * _LIBRARY_CALL
@@ -76,4 +89,7 @@ def _faster(plan: Plan, lanes: int, steps: int) -> Choice:
 
 def backend_class(chosen: Choice) -> type[Backend]:
     """The class that runs a choice."""
-    return FusedCpu if chosen.backend == "fused" else Scan
+    on_cpu = devices.platform() == "cpu"
+    if chosen.backend == "fused":
+        return FusedCpu if on_cpu else FusedGpu
+    return Scan if on_cpu and len(devices.local()) == 1 else ShardedScan

@@ -23,6 +23,7 @@ _OLD_XLA = jax.__version_info__ < (0, 12)
 
 
 def take_steps(
+    on_cpu: bool,
     simulation: Simulation,
     cell_of_lane: Array,
     table: Row,
@@ -31,7 +32,6 @@ def take_steps(
     carried: tuple[Replica, list[Array]],
 ) -> tuple[Replica, list[Array]]:
     """Take the steps in a range of rows. The trace's last slot catches the untraced steps."""
-    on_cpu = jax.default_backend() == "cpu"
     vmap = lanewise.vmap_last if on_cpu and len(cell_of_lane) >= _VECTOR else cells.vmap_last
 
     def for_lanes(method: Any, row: Any, *lanes: Any) -> Any:
@@ -70,19 +70,20 @@ def empty_trace(outputs: Any, capacity: int, lanes: int) -> list[Array]:
     return [jnp.zeros((capacity + 1, *buffer.shape, lanes), buffer.dtype) for buffer in outputs]
 
 
+def take_chunk(outputs: tuple, capacity: int, on_cpu: bool, *arguments: Any) -> Any:
+    """`take_steps` on replicas, into a new trace of `capacity` slots."""
+    simulation, cell_of_lane, table, slots, rows, replicas = arguments
+    trace = empty_trace(outputs, capacity, len(cell_of_lane))
+    return take_steps(on_cpu, simulation, cell_of_lane, table, slots, rows, (replicas, trace))
+
+
 @cache
 def _compiled(threaded: bool, wide: bool) -> Any:
     """One chunk of one tile. XLA leaves the cores to us if we have a tile for each."""
-
-    def chunk(outputs: tuple, capacity: int, *arguments: Any) -> Any:
-        simulation, cell_of_lane, table, slots, rows, replicas = arguments
-        trace = empty_trace(outputs, capacity, len(replicas.best_value))
-        return take_steps(simulation, cell_of_lane, table, slots, rows, (replicas, trace))
-
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if wide else {}
     if threaded:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    return jax.jit(chunk, static_argnums=(0, 1), compiler_options=options)
+    return jax.jit(take_chunk, static_argnums=(0, 1, 2), compiler_options=options)
 
 
 @lru_cache(maxsize=128)
@@ -94,7 +95,7 @@ def _allows_wide_vectors(loop: Loop) -> bool:
 
 
 class Scan(Backend):
-    """Cuts the lanes into tiles that stay in cache, and shares the tiles among the cores."""
+    """On one CPU device: cuts the lanes into tiles that stay in cache, and shares them out."""
 
     def load(self, simulation: Simulation, replicas: Replica) -> None:
         self.simulation = jax.device_put(simulation)
@@ -122,7 +123,7 @@ class Scan(Backend):
             # Each thread has its own JAX settings.
             with jax.enable_x64(x64):
                 shared = self.simulation, self.cells[i], table, slots, bounds
-                result = chunk(self.plan.loop.outputs, self.capacity, *shared, self.tiles[i])
+                result = chunk(self.plan.loop.outputs, self.capacity, True, *shared, self.tiles[i])
             self.tiles[i], trace = jax.block_until_ready(result)
             return trace
 
