@@ -1,5 +1,6 @@
 """Checks of user input, with errors that name the setting."""
 
+import contextlib
 import dataclasses
 import difflib
 import numbers
@@ -31,10 +32,10 @@ def real_array(name: str, value: Any) -> Any:
     """`value` as a float64 array, which a run later rounds once to its own precision."""
     if is_traced(value):
         return jax.numpy.asarray(value, float)
-    try:
-        return np.asarray(value).astype(float, casting="same_kind")
-    except (TypeError, ValueError):
-        raise TypeError(f"{name} must be made of real numbers, got {value!r}") from None
+    with contextlib.suppress(TypeError, ValueError):
+        if np.asarray(value).dtype != bool:
+            return np.asarray(value).astype(float, casting="same_kind")
+    raise TypeError(f"{name} must be made of real numbers, got {value!r}")
 
 
 def finite(name: str, value: Any) -> Any:

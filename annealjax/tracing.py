@@ -43,7 +43,7 @@ class Traced(eqx.Module):
             datum if fixed is None else fixed
             for fixed, datum in zip(program.fixed, self.data, strict=True)
         ]
-        outputs = jax.core.eval_jaxpr(program.jaxpr, constants, *jax.tree.leaves(arguments))
+        outputs = jax.core.eval_jaxpr(program.jaxpr, [], *constants, *jax.tree.leaves(arguments))
         return jax.tree.unflatten(program.out_tree, outputs)
 
     @property
@@ -70,8 +70,9 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
         _snapshot(value) if kept is None else None
         for value, kept in zip(closed.consts, fixed, strict=True)
     )
-    fingerprint = (_fingerprint_jaxpr(closed.jaxpr), _fingerprint(fixed))
-    return Traced(Program(fingerprint, jax.tree.structure(shapes), closed.jaxpr, fixed), data)
+    jaxpr = _without_constants(closed.jaxpr)
+    fingerprint = _fingerprint_jaxpr(jaxpr), _fingerprint(fixed)
+    return Traced(Program(fingerprint, jax.tree.structure(shapes), jaxpr, fixed), data)
 
 
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
@@ -80,6 +81,16 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
         yield equation
         for inner in core.jaxprs_in_params(equation.params):
             yield from equations(inner)
+
+
+def _without_constants(jaxpr: core.Jaxpr) -> core.Jaxpr:
+    """The jaxpr with its constants as leading arguments.
+
+    JAX reuses its float32 copy of a NumPy array for as long as any jaxpr holds that copy, even
+    after the array has changed.
+    """
+    inputs, names = [*jaxpr.constvars, *jaxpr.invars], jaxpr.debug_info.with_unknown_names()
+    return core.Jaxpr([], inputs, jaxpr.outvars, jaxpr.eqns, jaxpr.effects, names)
 
 
 def _is_structure(value: Any) -> bool:

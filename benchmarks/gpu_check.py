@@ -181,7 +181,7 @@ def without_card() -> bool:
 
 
 class _Tee(io.TextIOBase):
-    """Writes to a file as well as the terminal, so that a check that is cut short keeps its output."""
+    """Writes to a file as well as the terminal, so a check that is cut short keeps its output."""
 
     def __init__(self, *streams: Any) -> None:
         self.streams = streams

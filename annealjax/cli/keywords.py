@@ -7,7 +7,10 @@ from annealjax.cli import problem, schema
 from annealjax.cli.user_code import UserCode
 from annealjax.methods import METHODS, Annealer, cooling
 from annealjax.methods.factories import KEYWORDS
-from annealjax.studies.axes import keywords_at
+from annealjax.studies.axes import keywords_at, like_argument
+
+# A table with two of these keys is meant as a range, so it is not read as labelled values.
+_RANGE_WORDS = {"from", "to", "count", "log", "start", "stop", "end", "num", "n", "min", "max"}
 
 
 class Keywords:
@@ -18,22 +21,25 @@ class Keywords:
     ) -> None:
         names = ["method", *KEYWORDS, *arguments]
         own = schema.respelled(table, [*names, *schema.Setup.model_fields])
-        spellings = {name.lower(): name for name in names}
-        defaults = {spellings.get(key.lower(), key): value for key, value in defaults.items()}
+        defaults = schema.respelled(defaults, names)
+        for name in (own | defaults).keys() & arguments & {"method", *KEYWORDS}:
+            raise ValueError(f"{name!r} is a keyword and an argument; rename the objective's")
         method = (defaults | own).get("method")
         self.methods, self.is_method_axis = _method_names(method), isinstance(method, list)
         usable = {"method", *arguments}.union(*(METHODS[name].keywords for name in self.methods))
-        self.usable_defaults = {name.lower() for name in defaults if name in usable}
         merged = cooling.overridden({k: v for k, v in defaults.items() if k in usable}, own)
+        self.usable_defaults = {name.lower() for name in defaults if name in merged}
         del merged["method"]
         self._arguments, self._code = arguments, code
+        if _is_matrix_with_coupling(merged.get("matrix")):
+            merged |= keywords_at("matrix", merged.pop("matrix"))
         self._axes = {k: self._axis(k, v) for k, v in merged.items() if _is_axis(k, v)}
         self._fixed = {k: self._value(k, v) for k, v in merged.items() if k not in self._axes}
 
     def args(self, given: tuple) -> tuple:
         """The objective's `args`, with any that the table sets by name."""
         named = {self._arguments[k]: v for k, v in self._fixed.items() if k in self._arguments}
-        return tuple(named.get(index, value) for index, value in enumerate(given))
+        return tuple(like_argument(named.get(i, old), old) for i, old in enumerate(given))
 
     def annealer_and_axes(self) -> tuple[Annealer, dict[str, Any]]:
         """What `sweep` takes. With several methods, each gets the fixed values that it has."""
@@ -56,7 +62,7 @@ class Keywords:
             raise ValueError(f"{name} has no values")
         if isinstance(values, list):
             return [self._value(name, value) for value in values]
-        if {"from", "to", "count"}.isdisjoint(map(str.lower, values)):
+        if len(_RANGE_WORDS.intersection(map(str.lower, values))) < 2:
             return {label: self._value(name, value) for label, value in values.items()}
         try:
             return schema.validated(schema.Range, values).values()
@@ -72,6 +78,10 @@ def _method_names(value: Any) -> list[str]:
         raise ValueError(f"the key 'method' is missing; choose from {', '.join(METHODS)}")
     listed = value if isinstance(value, list) else [value]
     return [checks.choice("method", each, METHODS) for each in listed]
+
+
+def _is_matrix_with_coupling(value: Any) -> bool:
+    return isinstance(value, dict) and {key.lower() for key in value} == {"matrix", "coupling"}
 
 
 def _is_axis(name: str, value: Any) -> bool:

@@ -11,7 +11,6 @@ from annealjax import checks
 from annealjax.cli import bundled, problem, schema
 from annealjax.cli.keywords import Keywords
 from annealjax.cli.user_code import UserCode
-from annealjax.methods.factories import KEYWORDS
 from annealjax.studies.axes import argument_names
 from annealjax.studies.sweep import Sweep
 
@@ -50,7 +49,6 @@ class Study:
             arguments = argument_names(posed.fun, len(posed.args))
             keywords = Keywords(table, self.sections.defaults, arguments, self.code)
             self._used_defaults |= keywords.usable_defaults
-            self._check_default_spellings([*KEYWORDS, "method", *arguments])
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             options = setup.steps, setup.success, setup.shared_noise, setup.backend
             annealer, axes = keywords.annealer_and_axes()
@@ -58,15 +56,11 @@ class Study:
             sweep.rehearse()
         return sweep
 
-    def _check_default_spellings(self, names: list[str]) -> None:
-        for key in self.sections.defaults:
-            checks.choice("key of [defaults]", key, names)
-
     def _check_defaults(self) -> None:
         for key in self.sections.defaults:
             if key.lower() not in self._used_defaults:
                 with self.explaining("defaults"):
-                    raise ValueError(f"no sweep's method has {key!r}")
+                    raise ValueError(f"no sweep uses {key!r}")
 
 
 def locate(name_or_path: str) -> Path:

@@ -13,7 +13,7 @@ from annealjax import checks
 from annealjax.engine import cells, chunks, noise, starts
 from annealjax.engine.backends import choice
 from annealjax.engine.objective import Objective
-from annealjax.engine.plan import plan_for
+from annealjax.engine.plan import Plan, plan_for
 from annealjax.engine.positions import Layout
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record, Recorder, Snapshot, shaped_state
@@ -86,14 +86,12 @@ class Ensemble(eqx.Module):
 
     def advance(self, steps: int, backend: str, progress: Progress) -> "Ensemble":
         """The ensemble after more steps."""
-        self.check_steps(steps)
+        plan, chosen = self.choose(steps, backend)
         span = range(self.step, self.step + steps)
         simulation, replicas = self._with_tail_before(span.stop)
-        plan = plan_for(simulation, replicas, self.cells)
-        traced = checks.is_traced((simulation, replicas)) or checks.is_staging()
-        chosen = choice.choose(backend, plan, self.lanes, steps, traced)
         points = self.record.trace_steps(span.start + 1, span.stop)
         run = plan, simulation, replicas, span, points
+        traced = self._is_traced()
         if traced:
             replicas, observed = chunks.run_traced(*run)
         else:
@@ -110,8 +108,16 @@ class Ensemble(eqx.Module):
             chosen=self.chosen if self.step else chosen,
         )
 
-    def check_steps(self, steps: int) -> None:
-        """Refuse steps that this ensemble cannot take."""
+    def choose(self, steps: int, backend: str) -> tuple[Plan, choice.Choice]:
+        """How these steps will be taken, or an error if they cannot be."""
+        self._check_steps(steps)
+        plan = plan_for(self.simulation, self.replicas, self.cells)
+        return plan, choice.choose(backend, plan, self.lanes, steps, self._is_traced())
+
+    def _is_traced(self) -> bool:
+        return checks.is_traced((self.simulation, self.replicas)) or checks.is_staging()
+
+    def _check_steps(self, steps: int) -> None:
         if self.step + steps > MOST_STEPS:
             raise ValueError(f"a run has at most {MOST_STEPS:,} steps, got {self.step + steps:,}")
         if self.layout.dtype != jax.dtypes.canonicalize_dtype(self.layout.dtype):

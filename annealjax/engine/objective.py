@@ -26,7 +26,9 @@ class Objective(eqx.Module):
         """Trace `fun(x, *args)`."""
         if not callable(fun):
             raise TypeError(f"fun must be a function, got {fun!r}")
-        arrays = jax.tree.map(lambda leaf: _as_array(leaf, layout.dtype), as_tuple(args))
+        arrays = jax.tree.map(
+            lambda x: _as_input(x, layout.dtype), as_tuple(args), is_leaf=_is_module
+        )
         data, fixed = eqx.partition(arrays, eqx.is_array)
         fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
 
@@ -52,15 +54,32 @@ def as_tuple(args: Any) -> tuple:
     return args if type(args) is tuple else (args,)
 
 
-def _as_array(leaf: Any, precision: np.dtype) -> Any:
+def _is_module(node: Any) -> bool:
+    return isinstance(node, eqx.Module)
+
+
+def _as_input(node: Any, precision: np.dtype) -> Any:
     """Numbers become arrays, so that they are inputs of the compiled code and not part of it."""
-    if isinstance(leaf, float):
-        return np.asarray(leaf, precision)
-    if isinstance(leaf, bool | int | np.ndarray | np.generic):
-        array = np.asarray(leaf)
-        if array.dtype.kind in "biufc":
-            return array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
-    return leaf
+    if _is_module(node):
+        # As under equinox's own transformations, a module's flags and sizes stay fixed.
+        return jax.tree.map(lambda leaf: _narrowed(leaf) if eqx.is_array(leaf) else leaf, node)
+    if isinstance(node, float):
+        return np.asarray(node, precision)
+    return _narrowed(node) if isinstance(node, int | np.ndarray | np.generic) else node
+
+
+def _narrowed(value: Any) -> Any:
+    """A copy in the type that JAX computes with, unless that would change its meaning."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("JAX ignores the mask of a masked array in args; pass array.compressed()")
+    if isinstance(value, jax.Array) or np.asarray(value).dtype.kind not in "biufc":
+        return value
+    array = np.asarray(value)
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if array.dtype.kind in "iu" and (narrow != array).any():
+        too_big = array[narrow != array][0]
+        raise ValueError(f"{too_big} in args does not fit {narrow.dtype}; pass it as a float")
+    return narrow
 
 
 def _without_cells(node: Any) -> Any:

@@ -9,22 +9,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from annealjax.engine import noise
+from annealjax.engine.divergence import Budget, Point
 from annealjax.engine.objective import Objective
 from annealjax.engine.record import Recorder, Snapshot, Tally
 from annealjax.engine.walls import Walls
-from annealjax.methods.annealer import Annealer, AnnealerState, Coefficients
-
-# A replica has diverged when it holds this many times the energy that it could have gained.
-_DIVERGENCE_MARGIN = 100
-
-
-class Point(NamedTuple):
-    """Where a replica is. A step that diverges leaves this as it was."""
-
-    position: Array
-    value: Array
-    gradient: Array
-    state: AnnealerState
+from annealjax.methods.annealer import Annealer, Coefficients
 
 
 class Replica(NamedTuple):
@@ -35,9 +24,7 @@ class Replica(NamedTuple):
     best_value: Array
     diverged_step: Array
     """-1 while the replica is sound."""
-    start_energy: Array
-    hottest: Array
-    """The highest temperature that the replica has felt, with the landscape's heat."""
+    budget: Budget
     key: tuple[Array, Array]
     tally: Tally
 
@@ -66,15 +53,13 @@ class Simulation(eqx.Module):
         # A NaN would win `argmin`, and infinity cannot.
         value = jnp.where(jnp.isfinite(value), value, jnp.inf)
         state = self.annealer.init(position, value)
-        state = state._replace(dynamics=state.dynamics | given)
-        rounding = jnp.finfo(value.dtype).eps * jnp.abs(value)
+        point = Point(position, value, gradient, state._replace(dynamics=state.dynamics | given))
         replica = Replica(
-            point=Point(position, value, gradient, state),
+            point=point,
             best_position=position,
             best_value=value,
             diverged_step=jnp.where(sound, jnp.int32(-1), jnp.int32(0)),
-            start_energy=value + rounding + self.annealer.dynamics.kinetic_energy(state.dynamics),
-            hottest=jnp.zeros_like(value),
+            budget=Budget.at_start(self.annealer, point),
             key=key,
             tally=Tally(),
         )
@@ -91,16 +76,20 @@ class Simulation(eqx.Module):
         draw = draw or self.draw(row.step, replica)
         running = replica.diverged_step < 0
         point, moved = self.propose(row, replica, draw, running)
-        hottest = self.hottest(row, replica)
+        temperature = row.coefficients.temperature
+        budget = replica.budget.heated(
+            self.annealer, temperature, replica.point, replica.best_value
+        )
+        plausible = budget.covers(self.annealer, row.step, point, replica.best_value)
         # The barrier stops XLA from repeating the test for each array that it guards.
-        sound = lax.optimization_barrier(moved & self.is_plausible(row, replica, point, hottest))
+        sound = lax.optimization_barrier(moved & plausible)
         better = sound & (point.value < replica.best_value)
         replica = replica._replace(
             point=_where(sound, point, replica.point),
             best_position=jnp.where(better, point.position, replica.best_position),
             best_value=jnp.where(better, point.value, replica.best_value),
             diverged_step=jnp.where(running & ~sound, row.step + 1, replica.diverged_step),
-            hottest=hottest,
+            budget=budget,
         )
         tally = self.recorder.update(replica.tally, snapshot_after(row, replica))
         return replica._replace(tally=tally)
@@ -125,25 +114,6 @@ class Simulation(eqx.Module):
         """The value, and the gradient along the coordinates that can move."""
         value, gradient = self.objective.value_and_gradient(position)
         return value, gradient if self.walls is None else self.walls.free(gradient)
-
-    def hottest(self, row: Row, replica: Replica) -> Array:
-        """The highest temperature felt, up to and including this step."""
-        _, value, gradient, state = replica.point
-        temperature = row.coefficients.temperature
-        force, _ = self.annealer.force(temperature, state.landscape, value, gradient)
-        felt = temperature + force.heat
-        return jnp.where(felt > replica.hottest, felt, replica.hottest)
-
-    def is_plausible(self, row: Row, replica: Replica, point: Point, hottest: Array) -> Array:
-        """Whether the start, the descent and the temperature can account for a point's energy."""
-        lowest = jnp.where(point.value < replica.best_value, point.value, replica.best_value)
-        kinetic = self.annealer.dynamics.kinetic_energy(point.state.dynamics)
-        # Euler's first step gains speed before it has descended at all.
-        energy = point.value - lowest + jnp.where(row.step > 0, kinetic, 0)
-        variables = sum(leaf.size for leaf in jax.tree.leaves((point.position, point.state)))
-        supply = replica.start_energy - lowest + variables * hottest
-        # NaN and infinity fail this too. The 1 allows for kinks when a cold run is at a minimum.
-        return energy < _DIVERGENCE_MARGIN * supply + 1
 
     def first_snapshot(self, replica: Replica) -> Snapshot:
         """A replica at step 0."""

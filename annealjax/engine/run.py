@@ -65,11 +65,16 @@ class Run(eqx.Module):
 
     @property
     def best(self) -> tuple[Any, Array]:
-        """The lowest point that any replica visited, and its value."""
-        winner = jnp.argmin(self.best_value)
-        layout = self.ensemble.layout
-        position = jnp.asarray(self.ensemble.replicas.best_position)[:, winner]
-        return layout.unflatten(position), self.best_value[winner]
+        """The lowest point that a sound replica visited, and its value.
+
+        Diverged replicas count only if there are no others: one may have run off downhill.
+        """
+        excluded = self.diverged & ~self.diverged.all(axis=-1, keepdims=True)
+        winner = jnp.argmin(jnp.where(excluded, jnp.inf, self.best_value), axis=-1, keepdims=True)
+        positions = jnp.asarray(self.ensemble.replicas.best_position)
+        position = jnp.take_along_axis(positions, winner[..., None], axis=-1)[..., 0]
+        value = jnp.take_along_axis(self.best_value, winner, axis=-1)[..., 0]
+        return self.ensemble.layout.unflatten(position), value
 
 
 def anneal(

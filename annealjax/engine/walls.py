@@ -1,7 +1,10 @@
 """Box bounds, off which replicas bounce."""
 
+from operator import itemgetter
 from typing import Any, NamedTuple
 
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -26,7 +29,7 @@ class Walls(NamedTuple):
     @classmethod
     def of(cls, bounds: Any, layout: Layout) -> "Walls":
         """Walls from a `Bounds` of ours or scipy's, one (low, high) pair, or one for each axis."""
-        lower, upper = _sides(bounds, layout.dimension)
+        lower, upper = _sides(bounds, layout)
         walls = cls(
             layout.spread("the lower bound", lower), layout.spread("the upper bound", upper)
         )
@@ -64,30 +67,63 @@ class Walls(NamedTuple):
         folded = jnp.where(above, wall - jnp.abs(rest), wall + jnp.abs(rest))
         flipped = outside & ((rest > 0) == above)
         signs = jnp.where(flipped, -1, 1).astype(position.dtype)
-        return self.clip(jnp.where(outside, folded, position)), signs
+        return self._interior().clip(jnp.where(outside, folded, position)), signs
+
+    def _interior(self) -> "Walls":
+        """The box less one rounding error, so that no step ends on a wall where U is singular."""
+        eps = jnp.finfo(self.lower.dtype).eps
+        lower = self.lower * jnp.where(self.lower > 0, 1 + eps, 1 - eps)
+        upper = self.upper * jnp.where(self.upper > 0, 1 - eps, 1 + eps)
+        return jax.tree.map(
+            lambda new, old: jnp.where(lower < upper, new, old), Walls(lower, upper), self
+        )
 
     def free(self, gradient: Array) -> Array:
         """The gradient without its parts along pinned coordinates."""
         return jnp.where(self.lower < self.upper, gradient, 0)
 
 
-def _sides(bounds: Any, dimension: int) -> tuple[Any, Any]:
+def _sides(bounds: Any, layout: Layout) -> tuple[Any, Any]:
     if isinstance(bounds, Bounds):
-        return _open(bounds.lower, -np.inf), _open(bounds.upper, np.inf)
+        return _closed(bounds.lower, -np.inf), _closed(bounds.upper, np.inf)
     if hasattr(bounds, "lb"):
+        _check_order(np.size(bounds.lb) > 1, layout)
         return np.squeeze(bounds.lb), np.squeeze(bounds.ub)
+    if isinstance(bounds, dict):
+        sides = [jax.tree.map(itemgetter(i), bounds, is_leaf=_is_pair) for i in (0, 1)]
+        return _sides(Bounds(*sides), layout)
     pairs = jnp.asarray(bounds) if checks.is_traced(bounds) else np.array(bounds, object)
-    if pairs.shape not in ((2,), (dimension, 2)):
+    if pairs.shape not in ((2,), (layout.dimension, 2)):
         raise ValueError(
-            f"bounds must be one (low, high) pair, {dimension} of them, or a Bounds(lower, upper); "
-            f"got shape {pairs.shape}"
+            f"bounds must be one (low, high) pair, {layout.dimension} of them, or a "
+            f"Bounds(lower, upper); got shape {pairs.shape}"
         )
+    _check_order(pairs.ndim > 1, layout)
     if checks.is_traced(pairs):
         return pairs[..., 0], pairs[..., 1]
-    numbers = np.where(np.equal(pairs, np.array(None)), (-np.inf, np.inf), pairs)
-    sides = checks.real_array("bounds", numbers.tolist())
-    return sides[..., 0], sides[..., 1]
+    return _sides(Bounds(pairs[..., 0].tolist(), pairs[..., 1].tolist()), layout)
 
 
-def _open(side: Any, infinity: float) -> Any:
-    return infinity if side is None else side
+def _is_pair(node: Any) -> bool:
+    if isinstance(node, dict):
+        return False
+    if not hasattr(node, "__len__") or len(node) != 2:
+        raise ValueError(f"a dict of bounds holds (low, high) pairs, got {node!r}")
+    return True
+
+
+def _check_order(is_list: bool, layout: Layout) -> None:
+    if is_list and len(layout.shapes) > 1:
+        raise ValueError(
+            "the leaves of x0 have no obvious order, so give bounds in its structure: "
+            "as a dict of (low, high) pairs, or as Bounds(lower, upper)"
+        )
+
+
+def _closed(side: Any, infinity: float) -> Any:
+    """One side, with infinity in place of None. A model keeps the None of its fixed parts."""
+
+    def is_leaf(node: Any) -> bool:
+        return node is None or isinstance(node, eqx.Module)
+
+    return jax.tree.map(lambda leaf: infinity if leaf is None else leaf, side, is_leaf=is_leaf)

@@ -4,8 +4,7 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable, Sequence
-from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 

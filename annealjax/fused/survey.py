@@ -35,6 +35,7 @@ class Survey:
 def survey(jaxpr: Any) -> Survey:
     """Survey a closed jaxpr, none of whose inputs are known. Nothing is unrolled."""
     result, _ = _walk(jaxpr, [False] * len(jaxpr.in_avals))
+    result.obstacle = result.obstacle or _unsupported_type([*jaxpr.in_avals, *jaxpr.out_avals])
     if jaxpr.effects:
         result.obstacle = "it has side effects, such as printing or a callback"
     return result
@@ -110,12 +111,14 @@ def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Survey:
 
 def _type_obstacle(equation: core.JaxprEqn) -> str | None:
     types = [_type(atom) for atom in [*equation.invars, *equation.outvars]]
-    for each in types:
-        if getattr(each, "dtype", None) not in _TYPES:
-            return f"the kernel has no values of type {each.str_short()}"
     if equation.primitive.name == "bitcast_convert_type" and types[0].shape != types[1].shape:
         return "the kernel has no bitcast between types of different widths"
-    return None
+    return _unsupported_type(types)
+
+
+def _unsupported_type(types: Sequence[Any]) -> str | None:
+    others = [each for each in types if getattr(each, "dtype", None) not in _TYPES]
+    return f"the kernel has no values of type {others[0].str_short()}" if others else None
 
 
 def _type(atom: Any) -> Any:

@@ -50,6 +50,11 @@ class Dynamics(eqx.Module):
         return 0.0
 
     @property
+    def descent_time(self) -> Array:
+        """About how far one step from rest moves for each unit of gradient."""
+        return self.step_size
+
+    @property
     def allows_zero_temperature(self) -> bool:
         """Whether a step has a limit as T → 0."""
         return True
@@ -147,6 +152,10 @@ class Inertial(Dynamics):
 
     def kinetic_energy(self, state: State) -> Array:
         return jnp.asarray(sum(jnp.sum(value * value) for value in state.values())) / 2
+
+    @property
+    def descent_time(self) -> Array:
+        return (self.step_size * self.speed) ** 2
 
     @property
     def allows_zero_temperature(self) -> bool:

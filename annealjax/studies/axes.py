@@ -20,6 +20,13 @@ from annealjax.engine.cells import PerCell
 from annealjax.methods import METHODS, Annealer, cooling
 from annealjax.methods.factories import KEYWORDS, method_name
 
+_RESULT_NAMES = (
+    *("position", "value", "best_position", "best_value", "tail_mean", "first_hit", "trace"),
+    *("diverged", "diverged_step", "diverged_count", "settings", "backend", "backend_reason"),
+    *("success", "success_rate", "success_low", "success_high"),
+    *("replica", "coordinate", "step", "criterion"),
+)
+
 
 class Axis(NamedTuple):
     """One dimension of a sweep."""
@@ -65,17 +72,12 @@ class Grid:
         arguments = argument_names(fun, len(args))
         settings = [*dict.fromkeys([*KEYWORDS, *annealer.settings]), "method"]
         for name in axes:
-            if name not in (*settings, *arguments):
-                hint = checks.suggestion(name, [*settings, *arguments])
-                raise ValueError(
-                    f"cannot sweep {name!r}, which is no keyword and none of args; {hint}"
-                )
-            if name in settings and name in arguments:
-                raise ValueError(
-                    f"{name!r} is both a keyword and an argument of the objective: rename the "
-                    f"argument, or sweep it as 'args[{arguments[name]}]'"
-                )
-        return cls([_axis(name, axes[name], arguments.get(name)) for name in axes], annealer, args)
+            _check_name(name, settings, arguments)
+        swept = [arguments[name] for name in axes if name in arguments]
+        if len(set(swept)) < len(swept):
+            raise ValueError("two axes name the same one of args")
+        read = [_axis(name, axes[name], arguments.get(name), args) for name in axes]
+        return cls(read, annealer, args)
 
     @cached_property
     def numeric(self) -> list[Axis]:
@@ -106,8 +108,11 @@ class Grid:
         for axis, value in choices:
             if axis.argument is not None:
                 args[axis.argument] = value
-            else:
-                changes |= keywords_at(axis.name, value)
+                continue
+            keywords = keywords_at(axis.name, value)
+            for name in keywords.keys() & changes:
+                raise ValueError(f"two axes set {name}")
+            changes |= keywords
         return _changed(self.annealer, changes), args
 
     def _batch(self, example: Annealer, args: list[Any]) -> Batch:
@@ -121,8 +126,33 @@ class Grid:
                 continue
             for value in axis.values:
                 example.replace(**{axis.name: value})
-            leaves[axis.name] = _per_cell(list(map(float, axis.values)), index)
+            leaves[axis.name] = _per_cell([float(value) for value in axis.values], index)
         return Batch(example.with_leaves(**leaves) if leaves else example, tuple(args), example)
+
+
+def _check_name(name: str, settings: list[str], arguments: dict[str, int]) -> None:
+    if name not in (*settings, *arguments):
+        hint = checks.suggestion(name, [*settings, *arguments])
+        raise ValueError(f"cannot sweep {name!r}, which is no keyword and none of args; {hint}")
+    if name in arguments and name in (*settings, *_RESULT_NAMES):
+        raise ValueError(
+            f"{name!r} names an argument of the objective, but also a keyword or a result: "
+            f"rename the argument, or call it 'args[{arguments[name]}]'"
+        )
+
+
+def like_argument(value: Any, given: Any) -> Any:
+    """A new value for one of `args`, of the kind that was given: 2 in place of 1.0 is 2.0."""
+    if _is_numbers(given) and isinstance(value, list | tuple):
+        value = np.asarray(value)
+    if jax.tree.structure(value) != jax.tree.structure(given):
+        return value
+
+    def convert(new: Any, old: Any) -> Any:
+        floats = _is_numbers(new) and _is_numbers(old) and np.asarray(old).dtype.kind == "f"
+        return new * 1.0 if floats else new
+
+    return jax.tree.map(convert, value, given)
 
 
 def keywords_at(axis: str, value: Any) -> dict[str, Any]:
@@ -149,42 +179,50 @@ def _changed(annealer: Annealer, changes: dict[str, Any]) -> Annealer:
     return factory(**cooling.overridden(kept, changes))
 
 
-def _axis(name: str, values: Any, argument: int | None) -> Axis:
-    is_list = isinstance(values, Sequence | Mapping) and not isinstance(values, str)
-    if not (is_list or np.ndim(values) > 0) or not len(values):
-        raise ValueError(f"the axis {name!r} must be a list or a dict of values, got {values!r}")
-    if isinstance(values, Mapping):
-        labels, values = list(values), [_named(name, argument, each) for each in values.values()]
-    else:
-        values = np.asarray(values) if isinstance(values, jax.Array) else values
-        values = [_named(name, argument, each) for each in values]
-        labels = [_label(value, index) for index, value in enumerate(values)]
+def _axis(name: str, given: Any, argument: int | None, args: tuple) -> Axis:
+    if not isinstance(given, Mapping | Sequence) and not _is_keys(given):
+        given = np.asarray(given)
+    if isinstance(given, str) or getattr(given, "ndim", 1) == 0 or not len(given):
+        raise ValueError(f"the axis {name!r} must be a list or a dict of values, got {given!r}")
+    values = list(given.values() if isinstance(given, Mapping) else given)
+    values = values if argument is not None else [_named(name, value) for value in values]
+    labels = list(given) if isinstance(given, Mapping) else _labels(values)
     if not all(map(_is_number, labels)):
         labels = list(map(str, labels))
     if len(set(np.array(labels).tolist())) < len(labels):
         raise ValueError(f"the axis {name!r} repeats a value; label them, in a dict, to allow that")
+    if argument is not None:
+        values = [like_argument(value, args[argument]) for value in values]
     return Axis(name, np.array(labels), values, argument)
 
 
-def _named(axis: str, argument: int | None, value: Any) -> Any:
-    """A method or a matrix by its proper name, and lists of numbers as arrays."""
+def _named(axis: str, value: Any) -> Any:
+    """A method, a matrix or an option by its proper name."""
     if axis == "method" and not isinstance(value, Annealer):
         return checks.choice("method", getattr(value, "__name__", value), METHODS)
-    if isinstance(value, str) and argument is None:
+    if isinstance(value, str):
         return value.upper() if axis == "matrix" else value.lower()
-    return value
+    return np.asarray(value) if hasattr(value, "__array__") else value
 
 
-def _label(value: Any, index: int) -> Any:
-    if isinstance(value, Annealer):
-        return method_name(value)
-    return value if isinstance(value, str) or _is_number(value) else index
+def _labels(values: list[Any]) -> list[Any]:
+    """Numbers and names label themselves. Anything else is "#0", "#1" and so on."""
+
+    def label(index: int, value: Any) -> Any:
+        if isinstance(value, Annealer):
+            return method_name(value)
+        return value if isinstance(value, str) or _is_number(value) else f"#{index}"
+
+    return list(itertools.starmap(label, enumerate(values)))
+
+
+def _is_keys(value: Any) -> bool:
+    return isinstance(value, jax.Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 
 def _is_numbers(value: Any) -> bool:
-    return isinstance(value, int | float | np.generic | np.ndarray | jax.Array) and (
-        np.asarray(value).dtype.kind in "biuf"
-    )
+    is_array = isinstance(value, int | float | np.generic | np.ndarray | jax.Array)
+    return is_array and not _is_keys(value) and np.asarray(value).dtype.kind in "biuf"
 
 
 def _is_number(value: Any) -> bool:

@@ -19,9 +19,7 @@ def labelled(
     """Join the batches' fields, whose leading axis is the lane, along the grid's axes."""
     named = [dict(_variables(fields)) for fields in batches]
     variables = {}
-    for name, (dims, first) in named[0].items():
-        if any(name not in each or each[name][1].shape != first.shape for each in named):
-            raise ValueError(f"{name} differs in form between cells; trace what they all have")
+    for name, (dims, _) in named[0].items():
         variables[name] = _on_grid(grid, [each[name][1] for each in named], dims)
     coordinates = {axis.name: axis.labels for axis in grid.axes}
     coordinates["replica"] = np.arange(variables["value"].sizes["replica"])

@@ -59,6 +59,8 @@ def sweep(
     """
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
     planned = Sweep(problem, annealer, axes, steps, success, shared_noise, backend)
+    if len(planned.batches) > 1:
+        planned.rehearse()
     with Progress("sweeping", planned.work, progress) as bar:
         return planned.run(bar)
 
@@ -97,8 +99,17 @@ class Sweep:
         return len(self.batches) * self.grid.cells * self.replicas * self.steps
 
     def rehearse(self) -> None:
-        """Raise now what the first batch would raise as it starts."""
-        self._start(0).check_steps(self.steps)
+        """Start every batch, to raise now what it would otherwise raise after others have run."""
+        traces = set()
+        for index in range(len(self.batches)):
+            ensemble = self._start(index)
+            ensemble.choose(self.steps, self.backend)
+            leaves, structure = jax.tree.flatten(ensemble.trace)
+            traces.add((structure, *(leaf.shape for leaf in leaves)))
+        if len(traces) > 1:
+            raise ValueError(
+                "the methods or matrices have different variables: name those to trace"
+            )
 
     def run(self, progress: Progress) -> xr.Dataset:
         """Run every batch, in the precision that was in force when the sweep was made."""

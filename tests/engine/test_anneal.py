@@ -83,7 +83,7 @@ def test_new_numbers_compile_nothing(backend):
 
 
 def test_changed_data_is_never_stale(backend):
-    data = {"centre": np.zeros(3, np.float32), "index": np.array([0]), "slope": 1.0, "heat": 0.0}
+    data = {"centre": np.zeros(3), "index": np.array([0]), "slope": 1.0, "heat": 0.0}
 
     @jax.custom_jvp
     def scaled(x):
@@ -104,7 +104,7 @@ def test_changed_data_is_never_stale(backend):
     np.testing.assert_allclose(end(), [-0.5, 0, 0], atol=1e-5)
     data["centre"] += 1
     np.testing.assert_allclose(end(), [0.5, 1, 1], atol=1e-5)
-    data["index"] = np.array([2])
+    data["index"][0] = 2
     np.testing.assert_allclose(end(), [1, 1, 0.5], atol=1e-5)
     data["slope"] = 2.0
     np.testing.assert_allclose(end(), [1, 1, 0.75], atol=1e-5)
@@ -121,6 +121,15 @@ def test_args_of_every_kind(backend):
     annealer = aj.sa(step_size=0.2, temperature=0)
     run = aj.anneal(objective, START, annealer, steps=60, args=args, backend=backend)
     np.testing.assert_allclose(run.position[0], [0, 1, 2], atol=1e-5)
+
+
+def test_keys_and_modules_in_args():
+    def objective(x, _key, dropout):
+        return quadratic(dropout(x))
+
+    args = jax.random.key(0), eqx.nn.Dropout(0.5, inference=True)
+    run = aj.anneal(objective, START, aj.sa(step_size=0.5, temperature=0), steps=1, args=args)
+    assert run.value[0] == 0
 
 
 def test_a_pytree_moves_as_its_flat_vector(backend):
@@ -194,6 +203,7 @@ def test_jit_and_vmap_follow_the_plain_call(replicas):
     mapped = jax.jit(jax.vmap(run))(*batch)
     plain = run(*(each[1] for each in batch))
     assert (mapped.backend, plain.backend) == ("scan", "fused")
+    np.testing.assert_allclose(mapped.best[0][1], plain.best[0], atol=2e-4)
     for name in ("position", "best_value", "tail_mean", "first_hit", "trace"):
         np.testing.assert_allclose(getattr(mapped, name)[1], getattr(plain, name), atol=2e-4)
 
@@ -240,6 +250,8 @@ def test_backend_choice_gives_its_reason():
         ({"fun": lambda x: jnp.log(x).sum()}, "objective is not finite at the start"),
         ({"fun": jnp.linalg.norm, "x0": [0, 0]}, "gradient is not finite at the start"),
         ({"init": np.zeros((4, 3)), "replicas": 5}, "init, for 5 replicas"),
+        ({"args": 10**10}, "does not fit int32"),
+        ({"args": np.ma.masked_less([1.0, 2], 2)}, "masked array"),
         ({"init": np.zeros(3)}, "init must be a function"),
         ({"state": {"memory": 0}}, "unknown state 'memory'"),
         ({"bounds": [(0, 1)] * 2}, "bounds must be one"),

@@ -79,3 +79,25 @@ def test_eulers_first_kick_is_not_a_blow_up():
     annealer = aj.ksa(step_size=1e-3, temperature=0, damping="constant", integrator="euler")
     run = aj.anneal(lambda x: 5e3 * x**2, 3.0, annealer, steps=20)
     assert not jax.device_get(run.diverged).any()
+
+
+@pytest.mark.parametrize("method", [aj.sa, aj.ksa])
+def test_rattling_in_a_kink_is_not_a_blow_up(method):
+    annealer = method(step_size=0.01, temperature=0)
+    run = aj.anneal(lambda x: 1e4 * jnp.abs(x).sum(), np.zeros(200), annealer, steps=100)
+    assert not run.diverged.any()
+
+
+@pytest.mark.filterwarnings("ignore:every replica diverged")
+def test_an_unbounded_modifier_and_flung_atoms_do_not_hide_a_blow_up():
+    annealer = aj.iasa(step_size=1.2, energy=1, modifier=lambda w: w)
+    assert aj.anneal(lambda x: x @ x, [1, 1], annealer, steps=50, replicas=64).diverged.all()
+    overlapping, annealer = [0, 0, 0, 0.35, 0, 0], aj.ksa(step_size=0.01, energy=1)
+    assert aj.anneal(aj.objectives.lennard_jones, overlapping, annealer, steps=50).diverged.all()
+
+
+def test_a_replica_that_ran_off_downhill_is_not_the_best():
+    annealer = aj.ksa(step_size=0.05, temperature=0.15, damping="constant")
+    run = aj.anneal(lambda x: x**2 / 2 - x**3 / 6, 0.0, annealer, steps=2000, replicas=64)
+    assert run.diverged.any()
+    assert run.best[1] == run.best_value[~run.diverged].min()

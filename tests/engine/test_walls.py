@@ -49,15 +49,26 @@ def test_pinned_and_open_coordinates(backend):
 
 def test_every_way_to_write_bounds_gives_one_result():
     forms = [
-        [(-1, 1), (-1, 1), (0, 2)],
-        np.array([(-1, 1), (-1, 1), (0, 2)]),
-        optimize.Bounds([-1, -1, 0], [1, 1, 2]),
-        aj.Bounds({"a": -1, "b": 0}, {"a": [1, 1], "b": 2}),
+        {"b": (0, None), "a": (-1, 1)},
+        aj.Bounds({"a": -1, "b": 0}, {"a": [1, 1], "b": None}),
     ]
     start, annealer = {"a": [0, 0], "b": 1}, aj.sa(step_size=0.3, temperature=1)
     first, *others = (
         aj.anneal(lambda p: p["a"].sum() * p["b"], start, annealer, steps=30, bounds=each).position
         for each in forms
     )
-    for other in others:
-        jax.tree.map(np.testing.assert_array_equal, first, other)
+    jax.tree.map(np.testing.assert_array_equal, first, *others)
+    pairs = [(-1, 1), (-1, 1), (0, np.inf)]
+    for each in (pairs, np.array(pairs), optimize.Bounds(*np.transpose(pairs))):
+        run = aj.anneal(lambda x: x[:2].sum() * x[2], [0, 0, 1], annealer, steps=30, bounds=each)
+        np.testing.assert_allclose(run.position[:, :2], first["a"], atol=1e-5)
+        with pytest.raises(ValueError, match="no obvious order"):
+            aj.anneal(lambda p: p["b"], start, annealer, steps=1, bounds=each)
+
+
+def test_no_step_ends_on_a_singular_wall():
+    annealer = aj.sa(step_size=0.001, energy=0.01)
+    run = aj.anneal(
+        lambda x: jnp.sqrt(1 - x), 0.5, annealer, steps=50_000, replicas=64, bounds=(0, 1)
+    )
+    assert not run.diverged.any()

@@ -105,6 +105,7 @@ def test_accelerators_use_scan_unless_asked(platform, version, capability, fuses
 def test_four_devices_share_the_lanes_and_change_no_replica():
     script = """
 import jax, numpy as np, annealjax as aj
+from annealjax.engine import devices
 from annealjax.engine.backends import sharded
 from benchmarks import without_gpu
 
@@ -117,9 +118,10 @@ sharded.Sharded.advance = spy
 fun, annealer = aj.objectives.double_well, aj.gle(step_size=0.05, energy=1)
 options = dict(replicas=47, record=dict(trace="value", every=3))
 def results(backend):
-    data = aj.sweep(fun, [1, 0], annealer, dict(energy=[1, 2, 3]), steps=9, backend=backend, **options)
+    axes = dict(energy=[1, 2, 3])
+    data = aj.sweep(fun, [1, 0], annealer, axes, steps=9, backend=backend, **options)
     run = aj.resume(aj.anneal(fun, [1, 0], annealer, steps=4, backend=backend, **options), steps=5)
-    return np.concatenate([np.ravel(x) for x in (data.position, data.trace, run.trace, run.best[0])])
+    return np.hstack([np.ravel(x) for x in (data.position, data.trace, run.trace, run.best[0])])
 
 with jax.default_device(jax.devices()[1]):
     alone = results("scan")
@@ -127,13 +129,17 @@ assert not placed
 np.testing.assert_allclose(results("scan"), alone, atol=1e-5)
 assert placed == {((36,),) * 4, ((12,),) * 4}, placed
 np.testing.assert_allclose(results("fused"), alone, atol=1e-5)
+# The interpreter deadlocks unless one of JAX's threads, one for each device, is left free.
+devices.local = lambda: tuple(jax.devices()[:3])
 with without_gpu.interpreting():
     np.testing.assert_allclose(results("fused"), alone, atol=1e-5)
-assert ((128,),) * 4 in placed
+assert ((128,),) * 3 in placed
 """
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "4", "JAX_PLATFORMS": "cpu"}
     root = os.path.dirname(os.path.dirname(gpu_check.__file__))
-    subprocess.run([sys.executable, "-c", script], env=environment, cwd=root, check=True)
+    subprocess.run(
+        [sys.executable, "-c", script], env=environment, cwd=root, check=True, timeout=600
+    )
 
 
 def test_the_check_needs_neither_llvm_nor_the_command_lines_libraries():

@@ -56,6 +56,17 @@ def test_methods_labelled_matrices_and_labelled_args():
     assert data["args[0]"].values.tolist() == ["near", "far"]
 
 
+def test_axes_keep_their_meaning_however_they_are_written():
+    def scaled(x, scale, centre):
+        return well(x, centre) * 0 + 10**-scale + centre.sum()
+
+    axes = {"scale": [0, 1], "centre": [[1, 2], [3, 4]], "temperature": [2, lambda step: 1.0]}
+    axes["friction"] = xr.DataArray([3.0, 1.0])
+    data = aj.sweep(scaled, START, GLE, axes, args=(1.0, np.zeros(2)), steps=1)
+    cell = data["value"].sel(scale=1, centre="#1", temperature="#1", friction=3)
+    assert cell.item() == pytest.approx(7.1)
+
+
 def test_cells_share_noise_unless_asked():
     axes = {"centre": {"a": 0.0, "b": 0.0}, "method": {"one": GLE, "two": GLE}}
     shared, own = (
@@ -119,6 +130,9 @@ def test_a_dataset_records_how_it_was_made_and_survives_netcdf(tmp_path):
         ({"method": ["gle", "sa"], "friction": [1]}, {}, "sa has no 'friction'"),
         ({"method": ["isa"]}, {}, "isa needs threshold"),
         ({"energy": [1], "temperature": [1]}, {}, "not both"),
+        ({"centre": [1], "args[0]": [2]}, {"args": 0.0}, "two axes name the same"),
+        ({"coupling": [[1]], "matrix": [{"matrix": "A1", "coupling": [2]}]}, {}, "two axes set"),
+        ({"method": ["ksa", "gle"]}, {"record": {"trace": True}}, "different variables"),
         ({"energy": 1}, {}, "must be a list"),
         ({"energy": []}, {}, "must be a list"),
         ({"energy": [1, 1.0]}, {}, "repeats a value"),

@@ -23,7 +23,7 @@ Chunk = Callable[..., tuple[Replica, list[Any], Any]]
 
 
 class Sharded(Backend):
-    """Lanes never interact, so no state passes between the devices."""
+    """Lanes never interact, so the devices exchange nothing."""
 
     lane_multiple = 1
 
@@ -48,7 +48,7 @@ class Sharded(Backend):
         for careful in (False, True):
             chunk = _compiled(type(self), self.plan, self.capacity, self.mesh, careful)
             state, trace, spoiled = jax.block_until_ready(chunk(*shared, self.state))
-            if not spoiled:
+            if not np.asarray(spoiled).any():
                 break
         self.state = state
         return [np.asarray(leaf)[..., : self.lanes] for leaf in trace]
@@ -103,13 +103,16 @@ def _compiled(kind: type[Sharded], plan: Plan, capacity: int, mesh: Mesh, carefu
     """A backend's chunk on every device of a mesh."""
     chunk = kind.chunk(plan, capacity, mesh.devices.flat[0].platform, careful)
 
+    def one_device(*arguments: Any) -> Any:
+        replicas, trace, spoiled = chunk(*arguments)
+        return replicas, trace, spoiled.any(keepdims=True)
+
     def everywhere(*arguments: Any) -> Any:
         whole, state = PartitionSpec(), jax.tree.map(lambda x: _by_lane(x.ndim), arguments[-1])
         trace = [_by_lane(len(buffer.shape) + 2) for buffer in plan.loop.outputs]
         inputs = whole, _by_lane(1), whole, whole, whole, state
         specs: dict[str, Any] = {"in_specs": inputs, "out_specs": (state, trace, _by_lane(1))}
-        *results, spoiled = jax.shard_map(chunk, mesh=mesh, check_vma=False, **specs)(*arguments)
-        return *results, spoiled.any()
+        return jax.shard_map(one_device, mesh=mesh, check_vma=False, **specs)(*arguments)
 
     return jax.jit(everywhere)
 
