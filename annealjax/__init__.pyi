@@ -1,6 +1,7 @@
 from . import methods as methods
 from . import objectives as objectives
 from . import plots as plots
+from . import theory as theory
 from ._version import __version__ as __version__
 from .engine.record import Record as Record
 from .engine.record import Snapshot as Snapshot
@@ -9,6 +10,7 @@ from .engine.run import anneal as anneal
 from .engine.run import resume as resume
 from .engine.walls import Bounds as Bounds
 from .methods import Annealer as Annealer
+from .methods import Dynamics as Dynamics
 from .methods import gle as gle
 from .methods import iagle as iagle
 from .methods import iaksa as iaksa
@@ -18,5 +20,6 @@ from .methods import iksa as iksa
 from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
+from .studies.statistics import count_transitions as count_transitions
 from .studies.success import Success as Success
 from .studies.sweep import sweep as sweep

@@ -1,11 +1,14 @@
 """The `annealjax` command. Commands import what they need as they run, so that help is quick."""
 
+import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
 import typer
+
+from annealjax.cli import bundled
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -30,6 +33,27 @@ def run(
         from annealjax.cli import runner
 
         runner.run(study, out, overwrite)
+
+
+@app.command()
+def plot(folder: Annotated[Path, typer.Argument(help="The --out folder of a run.")]) -> None:
+    """Draw a study's pictures again from its stored results."""
+    with _short_errors():
+        from annealjax.cli import runner
+
+        for path in runner.plot(folder):
+            typer.echo(f"Wrote {path}")
+
+
+@app.command()
+def studies(name: Annotated[str | None, typer.Argument(help="A study to print.")] = None) -> None:
+    """List the bundled studies, or print one to start from."""
+    if name is None:
+        for each, path in bundled.studies().items():
+            typer.echo(f"{each:<12} {tomllib.loads(path.read_text(encoding='utf-8'))['title']}")
+        return
+    with _short_errors():
+        typer.echo(bundled.path_of(name).read_bytes(), nl=False)
 
 
 @contextmanager

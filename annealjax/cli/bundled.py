@@ -11,3 +11,10 @@ def studies() -> dict[str, Path]:
         _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
     )
     return {path.stem: path for path in sorted(folder.glob("*.toml"))}
+
+
+def path_of(name: str) -> Path:
+    """The file of a bundled study."""
+    from annealjax import checks
+
+    return studies()[checks.choice("study", name, studies())]

@@ -20,44 +20,61 @@ class Folder:
     def __init__(self, path: Path) -> None:
         self.path = path
 
-    def claim(self, study: Study, overwrite: bool) -> None:
-        """Make this the study's folder."""
+    def claim(self, study: Study, extras: list[str], overwrite: bool) -> None:
+        """Make this the folder for a study's datasets and for some other files of it."""
+        files = [*(file_name(name, ".nc") for name in study.result_names), *extras]
         sources = {path.name: sha256(path.read_bytes()).hexdigest() for path in study.code.files}
-        manifest = {"name": study.path.stem, "study": study.text, "sources": sources}
-        earlier = self._manifest()
-        if earlier != manifest:
-            self._make_room(study, earlier, overwrite)
+        identity, earlier = {"study": study.text, "sources": sources}, self._manifest()
+        if not identity.items() <= earlier.items():
+            self._make_room([*files, *earlier.get("files", [])], bool(earlier), overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
+        manifest = identity | {"path": str(study.path.resolve()), "files": files}
         text = json.dumps(manifest, indent=1, ensure_ascii=False)
         self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
 
-    def _manifest(self) -> dict | None:
-        path = self.path / _MANIFEST
-        return json.loads(path.read_text(encoding="utf-8")) if path.is_file() else None
+    def study(self) -> Study:
+        """The study that was run here, as it was then."""
+        manifest = self._manifest()
+        if not manifest:
+            raise ValueError(f"{self.path} has no {_MANIFEST}, so no study was run there")
+        return Study(Path(manifest["path"]), manifest["study"])
 
-    def _make_room(self, study: Study, earlier: dict | None, overwrite: bool) -> None:
-        names = [*(file_name(name, ".nc") for name in study.sweeps), f"{study.path.stem}.png"]
-        taken = [name for name in names if (self.path / name).exists()]
-        if not overwrite and (taken or (earlier and any(self.path.glob("*.nc")))):
-            what = "the results of a different study or objective" if earlier else taken[0]
+    def _manifest(self) -> dict:
+        path = self.path / _MANIFEST
+        manifest = json.loads(path.read_bytes()) if path.is_file() else {}
+        if path.is_file() and not {"study", "path", "files"} <= set(manifest):
+            raise ValueError(f"{path} was not written by annealjax; choose another folder")
+        return manifest
+
+    def _make_room(self, files: list[str], is_a_study: bool, overwrite: bool) -> None:
+        taken = [path for path in self.path.glob("*") if path.name in files]
+        if taken and not overwrite:
+            what = "the results of a different study or objective" if is_a_study else taken[0].name
             raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
-        for name in taken:
-            (self.path / name).unlink()
+        for path in taken:
+            path.unlink()
+
+    def load(self, name: str) -> xr.Dataset:
+        """A stored sweep."""
+        path = self.path / file_name(name, ".nc")
+        if not path.is_file():
+            raise ValueError(f"{path} is missing; run the study again")
+        return xr.load_dataset(path, engine="h5netcdf")
 
     def save(self, name: str, data: xr.Dataset) -> None:
         """Store a sweep."""
         self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
 
-    def write(self, name: str, writer: Callable[[Path], object]) -> None:
+    def write(self, name: str, writer: Callable[[Path], object]) -> Path:
         """Have `writer` fill a temporary file, and then move that into place."""
         temporary = self.path / f".{os.getpid()}.{name}"
         try:
             writer(temporary)
-            temporary.replace(self.path / name)
+            return temporary.replace(self.path / name)
         finally:
             temporary.unlink(missing_ok=True)
 
 
 def file_name(name: str, suffix: str) -> str:
     """A file name for any name in a study, which cannot lead out of the folder."""
-    return "".join(c if c.isalnum() or c in " -_" else quote(c, safe="") for c in name) + suffix
+    return "".join(c if c.isalnum() or c in " -_." else quote(c, safe="") for c in name) + suffix

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from annealjax import checks
-from annealjax.cli.schema import Setup
+from annealjax.cli.schema import Range, Setup, validated
 from annealjax.cli.user_code import UserCode
 from annealjax.engine.ensemble import Problem
 from annealjax.engine.positions import Layout
@@ -26,7 +26,7 @@ def from_setup(setup: Setup, code: UserCode) -> Problem:
         x0, init = _uniform_start(_dimension(setup), _domain(fun) if bounds is None else bounds)
     else:
         x0, init = _fixed_start(setup), None
-    record = {key: code.resolved(value) for key, value in (setup.record or {}).items()}
+    record = {key: _record_value(value, code) for key, value in (setup.record or {}).items()}
     args = tuple(map(argument, setup.args))
     return Problem(fun, x0, setup.replicas, setup.key, args, init, None, bounds, record)
 
@@ -41,6 +41,13 @@ def objective(name: str, code: UserCode) -> Callable[..., Any]:
 def argument(value: Any) -> Any:
     """One of `args`: a list of numbers is an array."""
     return checks.real_array("a list in args", value) if isinstance(value, list) else value
+
+
+def _record_value(value: Any, code: UserCode) -> Any:
+    """A range, as for `at`, is rounded to whole steps."""
+    if isinstance(value, dict):
+        return np.round(validated(Range, value).values())
+    return code.resolved(value)
 
 
 def _domain(fun: Any) -> tuple[float, float]:

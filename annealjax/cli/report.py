@@ -1,8 +1,10 @@
-"""What a study prints."""
+"""A study's results in brief: on the terminal, and as a CSV file."""
 
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from rich import box
 from rich.console import Console
@@ -11,7 +13,23 @@ from rich.text import Text
 
 from annealjax.studies import summary
 
+SUMMARY = "summary.csv"
 _BEST_CELLS = 5
+
+
+def write_csv(results: dict[str, xr.Dataset], path: Path) -> None:
+    """One row for each cell of each sweep, with each sweep's best first."""
+    tables = {name: summary.ranked_cells(data) for name, data in results.items()}
+    table = pd.concat(tables, names=["sweep", None]).reset_index(level=0)
+    figures = [name for name in table if str(name).startswith(("success_", "median_", "diverged"))]
+    table = table[[*table.columns.drop(figures), *figures]]
+    table.map(_as_text).to_csv(path, index=False, encoding="utf-8-sig", float_format="%.7g")
+
+
+def _as_text(cell: Any) -> Any:
+    """A quote stops a spreadsheet from running a user's label as a formula."""
+    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
+    return f"'{cell}" if is_formula else cell
 
 
 def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
@@ -38,6 +56,6 @@ def _row(cell: dict[Any, Any]) -> dict[str, str]:
                 f"{value:.2f} ({cell['success_low']:.2f}-{cell['success_high']:.2f})"
             )
         elif name not in ("success_low", "success_high", "median_value"):
-            heading = "median best" if name == "median_best_value" else name
+            heading = name.removesuffix("_value").replace("median_", "median ")
             row[heading] = f"{value:.4g}" if isinstance(value, float) else str(value)
     return row

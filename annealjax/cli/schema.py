@@ -54,6 +54,21 @@ class Range(Table):
         return spaced(self.first, self.last, self.count).tolist()
 
 
+class Retest(Table):
+    """Run a sweep's best cell again on fresh noise."""
+
+    replicas: Count
+
+
+class Panel(Table):
+    """The keys that every kind of plot has."""
+
+    kind: StrictStr
+    sweeps: StrictStr | list[StrictStr] = "*"
+    select: dict[str, Any] = {}
+    title: StrictStr = ""
+
+
 class Setup(Table):
     """A problem and how to run it."""
 
@@ -70,6 +85,7 @@ class Setup(Table):
     shared_noise: StrictBool = True
     success: dict[str, Any] | None = None
     record: dict[str, Any] | None = None
+    retest: Retest | None = None
 
 
 class Sections(Table):
@@ -77,7 +93,9 @@ class Sections(Table):
 
     title: StrictStr = ""
     defaults: dict[str, Any] = {}
+    problem: dict[str, dict[str, Any]] = {}
     sweep: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]
+    plot: dict[str, dict[str, Any] | list[dict[str, Any]]] = {}
 
 
 def read(text: str) -> tuple[dict[str, Any], Sections]:

@@ -3,30 +3,97 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import jax
+import xarray as xr
 
-from annealjax import checks
 from annealjax.cli import bundled, problem, schema
 from annealjax.cli.keywords import Keywords
 from annealjax.cli.user_code import UserCode
+from annealjax.engine.progress import Progress
+from annealjax.methods import cooling
 from annealjax.studies.axes import argument_names
 from annealjax.studies.sweep import Sweep
 
 
-class Study:
-    """A study file, with every sweep checked before any of them runs."""
+class Tables(NamedTuple):
+    """What a study says about one sweep."""
 
-    def __init__(self, name_or_path: str) -> None:
-        self.path = locate(name_or_path)
-        self.code = UserCode(self.path.parent)
-        with self.explaining():
-            self.text = self.path.read_text(encoding="utf-8-sig")
-            self._setup, self.sections = schema.read(self.text)
+    where: str
+    setup: schema.Setup
+    keywords: dict[str, Any]
+    defaults: dict[str, Any]
+
+
+class Study:
+    """A study file. Each sweep runs on each problem, under the name PROBLEM.SWEEP."""
+
+    RETEST = ".retest"
+
+    def __init__(self, path: Path, text: str | None = None) -> None:
+        """`text` stands in for the file's contents, as when a stored study is read."""
+        self.path, self.code = path, UserCode(path.parent)
         self._used_defaults: set[str] = set()
-        self.sweeps = {name: self._sweep(name) for name in self.sections.sweep}
-        self._check_defaults()
+        with self.explaining():
+            self.text = path.read_text(encoding="utf-8-sig") if text is None else text
+            self._shared_setup, self.sections = schema.read(self.text)
+        self.tables = {
+            f"{problem}.{name}" if problem else name: self._tables(problem, name)
+            for problem in self.sections.problem or [""]
+            for name in self.sections.sweep
+        }
+
+    @classmethod
+    def open(cls, name_or_path: str) -> "Study":
+        """A study by its path or its name. A file of that name comes before a bundled study."""
+        path = Path(name_or_path)
+        if not path.is_file() and (path.suffix or len(path.parts) > 1):
+            raise ValueError(f"there is no file {path}")
+        return cls(path if path.is_file() else bundled.path_of(name_or_path))
+
+    @property
+    def result_names(self) -> list[str]:
+        """The names of the datasets that `run` gives."""
+        retests = [name + self.RETEST for name, each in self.tables.items() if each.setup.retest]
+        return [*self.tables, *retests]
+
+    @cached_property
+    def sweeps(self) -> dict[str, Sweep]:
+        """The sweeps. Making them runs any Python files that the study names."""
+        return {name: self._sweep(tables) for name, tables in self.tables.items()}
+
+    @property
+    def work(self) -> int:
+        """The replica-steps of the whole study."""
+        setups = [tables.setup for tables in self.tables.values()]
+        retests = sum(setup.retest.replicas * setup.steps for setup in setups if setup.retest)
+        return retests + sum(sweep.work for sweep in self.sweeps.values())
+
+    def check(self) -> None:
+        """Raise now whatever any sweep would raise as it starts."""
+        for name, sweep in self.sweeps.items():
+            with self.explaining(self.tables[name].where):
+                sweep.rehearse()
+        with self.explaining():
+            if len({name.lower() for name in self.result_names}) < len(self.result_names):
+                raise ValueError("two sweeps have one name, apart from letter case")
+            for defaults in (self.sections.defaults, *(t.defaults for t in self.tables.values())):
+                for key in {key.lower() for key in defaults} - self._used_defaults:
+                    raise ValueError(f"no sweep uses {key!r}, which is given as a default")
+
+    def run(self, progress: Progress) -> Iterator[tuple[str, xr.Dataset]]:
+        """Each named dataset, as soon as it is complete."""
+        for name, sweep in self.sweeps.items():
+            setup, where = self.tables[name].setup, self.tables[name].where
+            with self.explaining(where):
+                data = sweep.run(progress)
+            yield name, data
+            if setup.retest:
+                again = sweep.retest(data, setup.retest.replicas, setup.key + 1)
+                yield name + self.RETEST, again.run(progress)
 
     @contextmanager
     def explaining(self, table: str = "") -> Iterator[None]:
@@ -38,37 +105,29 @@ class Study:
             where = f"{self.path.name}, [{table}]" if table else self.path.name
             raise ValueError(f"{where}: {error}") from None
 
-    def _sweep(self, name: str) -> Sweep:
-        table = dict(self.sections.sweep[name])
-        keys = [key for key in table if key.lower() in schema.Setup.model_fields]
-        overrides = {key.lower(): table.pop(key) for key in keys}
-        with self.explaining(f"sweep.{name}" if overrides else ""):
-            setup = schema.validated(schema.Setup, self._setup | overrides)
-        with self.explaining(f"sweep.{name}"), jax.enable_x64(setup.dtype == "float64"):
+    def _tables(self, problem_name: str, name: str) -> Tables:
+        """A sweep's keys override its problem's, which override the study's."""
+        shared, defaults = _split_setup(self.sections.problem.get(problem_name, {}))
+        own, keywords = _split_setup(self.sections.sweep[name])
+        where = f"problem.{problem_name}] with [sweep.{name}" if problem_name else f"sweep.{name}"
+        with self.explaining(where if own or shared else ""):
+            setup = schema.validated(schema.Setup, self._shared_setup | shared | own)
+        return Tables(where, setup, keywords, cooling.overridden(self.sections.defaults, defaults))
+
+    def _sweep(self, tables: Tables) -> Sweep:
+        setup = tables.setup
+        with self.explaining(tables.where), jax.enable_x64(setup.dtype == "float64"):
             posed = problem.from_setup(setup, self.code)
             arguments = argument_names(posed.fun, len(posed.args))
-            keywords = Keywords(table, self.sections.defaults, arguments, self.code)
+            keywords = Keywords(tables.keywords, tables.defaults, arguments, self.code)
             self._used_defaults |= keywords.usable_defaults
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
-            options = setup.steps, setup.success, setup.shared_noise, setup.backend
             annealer, axes = keywords.annealer_and_axes()
-            sweep = Sweep(posed, annealer, axes, *options)
-            sweep.rehearse()
-        return sweep
-
-    def _check_defaults(self) -> None:
-        for key in self.sections.defaults:
-            if key.lower() not in self._used_defaults:
-                with self.explaining("defaults"):
-                    raise ValueError(f"no sweep uses {key!r}")
+            options = setup.steps, setup.success, setup.shared_noise, setup.backend
+            return Sweep(posed, annealer, axes, *options)
 
 
-def locate(name_or_path: str) -> Path:
-    """A study's file. A file of that name comes before a bundled study."""
-    path = Path(name_or_path)
-    if path.is_file():
-        return path
-    if path.suffix or len(path.parts) > 1:
-        raise ValueError(f"there is no file {path}")
-    studies = bundled.studies()
-    return studies[checks.choice("study", name_or_path, studies)]
+def _split_setup(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A table's setup keys, and the rest."""
+    keys = [key for key in table if key.lower() in schema.Setup.model_fields]
+    return {key.lower(): table[key] for key in keys}, {k: table[k] for k in table if k not in keys}

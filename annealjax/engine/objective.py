@@ -33,7 +33,7 @@ class Objective(eqx.Module):
         fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
 
         def value(flat: Array, data: Any) -> Array:
-            return _one_number(fun(layout.unflatten(flat), *eqx.combine(data, fixed)), layout.dtype)
+            return one_number(fun(layout.unflatten(flat), *eqx.combine(data, fixed)), layout.dtype)
 
         examples = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype), cells.at_cell(data, 0)
         function = tracing.trace("the objective", value, *examples)
@@ -86,7 +86,8 @@ def _without_cells(node: Any) -> Any:
     return None if cells.is_per_cell(node) else node
 
 
-def _one_number(value: Any, dtype: np.dtype) -> Array:
+def one_number(value: Any, dtype: np.dtype) -> Array:
+    """What an objective returned, as a scalar of the given type."""
     if not eqx.is_array_like(value) or np.size(value) != 1 or jnp.iscomplexobj(value):
         shown = jax.typeof(value).str_short() if eqx.is_array_like(value) else type(value).__name__
         raise TypeError(f"the objective must return one real number, got {shown}")

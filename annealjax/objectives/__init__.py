@@ -7,6 +7,7 @@ from annealjax.objectives.functions import (
     alpine,
     choi,
     double_well,
+    five_wells,
     griewank,
     levy,
     rastrigin,
@@ -19,7 +20,7 @@ OBJECTIVES = {
     objective.name: objective
     for objective in (
         *(alpine, rastrigin, ackley, choi, double_well, rosenbrock, griewank, schwefel),
-        *(styblinski_tang, levy, lennard_jones, thomson),
+        *(styblinski_tang, levy, five_wells, lennard_jones, thomson),
     )
 }
 
@@ -31,6 +32,7 @@ __all__ = [
     "alpine",
     "choi",
     "double_well",
+    "five_wells",
     "griewank",
     "lennard_jones",
     "levy",

@@ -3,9 +3,10 @@
 import math
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from annealjax.objectives.benchmark import benchmark
+from annealjax.objectives.benchmark import Benchmark, Minimum, benchmark
 
 
 def safe_sqrt(x: Array) -> Array:
@@ -77,3 +78,26 @@ def levy(x: Array) -> Array:
     inner = jnp.sum(w[:-1] ** 2 * (1 + 10 * jnp.sin(math.pi * w[:-1] + 1) ** 2))
     last = w[-1] ** 2 * (1 + jnp.sin(2 * math.pi * w[-1]) ** 2)
     return jnp.sin(math.pi * w[0]) ** 2 + inner + last
+
+
+_WELL_CENTRES = ((-2, -2), (2, -2), (2, 2), (-2, 2), (0, 0))
+_WELL_DEPTHS = (4.0, 3.0, 3.5, 2.5, 2.0)
+
+
+def _five_wells(x: Array) -> Array:
+    """Five Gaussian wells of unequal depth in a quartic bowl, in two dimensions."""
+    if x.size != 2:
+        raise ValueError(f"five_wells has two coordinates, got {x.size}")
+    squared = jnp.sum((x - jnp.asarray(_WELL_CENTRES, x.dtype)) ** 2, axis=1)
+    return jnp.sum(x**4) / 50 - jnp.sum(jnp.asarray(_WELL_DEPTHS, x.dtype) * jnp.exp(-2 * squared))
+
+
+def _five_wells_minimum(dimension: int) -> Minimum:
+    return (
+        Minimum(-3.3842342476490, np.full(2, -1.9620172007525))
+        if dimension == 2
+        else Minimum(None, None)
+    )
+
+
+five_wells = Benchmark("five_wells", _five_wells, (-4, 4), _five_wells_minimum)

@@ -35,7 +35,7 @@ def heat_map(data: xr.Dataset, variable: str | None = None, *, ax: Axes | None =
     if others:
         raise ValueError("this sweep needs several panels: use heat_maps, or select with .sel")
     figure, ax = style.figure_and_axes(ax)
-    _draw(figure, np.array([ax]), [(title, panel)], variable)
+    _draw(figure, [ax], [(title, panel)], variable)
     return figure
 
 
@@ -50,10 +50,8 @@ def heat_maps(
         panels, title = panels[:-1], f"{title} (the first {_MOST_PANELS} panels)"
     criteria = max(data.sizes.get("criterion", 1) for data in named.values())
     columns = criteria if criteria > 1 else math.ceil(math.sqrt(len(panels)))
-    figure, grid = style.panels(math.ceil(len(panels) / columns), columns)
-    for unused in grid.flat[len(panels) :]:
-        unused.remove()
-    _draw(figure, grid.flat[: len(panels)], panels, variable)
+    figure, axes = style.panels(math.ceil(len(panels) / columns), columns, len(panels))
+    _draw(figure, axes, panels, variable)
     figure.suptitle(style.text(title))
     return figure
 
@@ -75,19 +73,13 @@ def _panels(name: str, data: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
     others += ["criterion"] if "criterion" in data.dims else []
     for labels in itertools.product(*(data[axis].values.tolist() for axis in others)):
         chosen = dict(zip(others, labels, strict=True))
-        words = [_describe(axis, value) for axis, value in chosen.items()]
-        yield ", ".join(filter(None, [style.text(name), *words])), data.sel(chosen)
+        words = [style.describe(axis, value) for axis, value in chosen.items()]
+        yield style.text(", ".join(filter(None, [name, *words]))), data.sel(chosen)
 
 
-def _describe(axis: str, value: Any) -> str:
-    if axis == "criterion":
-        return style.label(value)
-    return (
-        style.text(value) if isinstance(value, str) else f"{style.text(axis)} {style.text(value)}"
-    )
-
-
-def _draw(figure: Figure, axes: Any, panels: list[tuple[str, xr.Dataset]], variable: Any) -> None:
+def _draw(
+    figure: Figure, axes: list[Axes], panels: list[tuple[str, xr.Dataset]], variable: Any
+) -> None:
     statistics = [summary.cell_statistics(panel) for _, panel in panels]
     available = [str(name) for name in statistics[0] if all(name in each for each in statistics)]
     default = "success_rate" if "success_rate" in available else "median_best_value"
@@ -104,7 +96,7 @@ def _draw(figure: Figure, axes: Any, panels: list[tuple[str, xr.Dataset]], varia
             rows, columns = np.nonzero(mask)
             ax.plot(x[0][columns], y[0][rows], linestyle="", color=_MARK_COLOUR, **mark)
         ax.set_title(title, fontsize=10)
-    figure.colorbar(mesh, ax=list(axes), label=style.label(variable), aspect=20 + 3 * len(panels))
+    figure.colorbar(mesh, ax=axes, label=style.label(variable), aspect=20 + 3 * len(panels))
     if any(each["diverged"].any() for each in statistics):
         _legend(figure)
 

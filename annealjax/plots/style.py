@@ -1,10 +1,19 @@
 """What all plots share: their labels, and how they get their axes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+# Paul Tol's muted scheme, whose nine colours stay distinct under colour blindness.
+METHOD_COLOURS = {
+    **{"sa": "#117733", "isa": "#999933", "iasa": "#DDCC77"},
+    **{"ksa": "#332288", "iksa": "#44AA99", "iaksa": "#88CCEE"},
+    **{"gle": "#882255", "igle": "#AA4499", "iagle": "#CC6677"},
+}
+_DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3)))
 
 _LABELS = {
     "energy": "energy E",
@@ -31,6 +40,35 @@ def label(name: Any) -> str:
     return _LABELS.get(name) or text(name).replace("best_", "best ").replace("median_", "median ")
 
 
+def describe(axis: str, value: Any) -> str:
+    """One value of an axis. A name speaks for itself; a number needs its axis."""
+    if axis == "criterion":
+        return label(value)
+    return value if isinstance(value, str) else f"{axis} {text(value)}"
+
+
+def lines(methods: Sequence[str]) -> list[dict[str, Any]]:
+    """A colour for each curve's method, and dashes that tell one method's curves apart."""
+    return [
+        {
+            "color": METHOD_COLOURS.get(method, "0.3"),
+            "linestyle": _DASHES[methods[:index].count(method) % len(_DASHES)],
+        }
+        for index, method in enumerate(methods)
+    ]
+
+
+def band(ax: Axes, x: Any, low: Any, high: Any, line: dict[str, Any]) -> None:
+    """Shade an interval in a line's colour."""
+    ax.fill_between(x, low, high, color=line["color"], alpha=0.25, linewidth=0)
+
+
+def legend(ax: Axes) -> None:
+    """A legend, if anything is labelled."""
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(fontsize=8, framealpha=0.8)
+
+
 def figure_and_axes(ax: Axes | None) -> tuple[Figure, Axes]:
     """The given axes, or new ones."""
     if ax is None:
@@ -40,7 +78,7 @@ def figure_and_axes(ax: Axes | None) -> tuple[Figure, Axes]:
     return figure, ax
 
 
-def panels(rows: int, columns: int, width: float = 4.2, height: float = 2.6) -> tuple[Figure, Any]:
-    """A new figure with a grid of axes."""
-    size = width * columns + 1, height * rows + 0.8
-    return plt.subplots(rows, columns, figsize=size, squeeze=False, layout="constrained")
+def panels(rows: int, columns: int, count: int, height: float = 2.6) -> tuple[Figure, list[Axes]]:
+    """A new figure, and the first `count` axes of a grid on it."""
+    figure = plt.figure(figsize=(4.2 * columns + 1, height * rows + 0.8), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, index + 1) for index in range(count)]

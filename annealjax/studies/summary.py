@@ -1,5 +1,7 @@
 """One line of figures for each cell of a sweep."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -12,16 +14,34 @@ def axes_of(data: xr.Dataset) -> list[str]:
     return [str(dim) for dim in data["diverged"].dims if dim != "replica"]
 
 
+def method_of(cell: xr.Dataset) -> str:
+    """The name of the method that ran in one cell."""
+    return json.loads(cell["settings"].item())["method"]
+
+
+def traces_of(data: xr.Dataset) -> dict[str, np.ndarray]:
+    """The traced fields, by name."""
+    names = {
+        str(name): str(name).removeprefix("trace.") for name in data if "step" in data[name].dims
+    }
+    if "trace" in names:
+        names["trace"] = str(json.loads(data.attrs["record"])["trace"]).lower()
+    return {field: data[name].values for name, field in names.items()}
+
+
 def sound(data: xr.Dataset, field: str) -> xr.DataArray:
     """A field of values, in which a diverged replica counts as the worst possible: infinity."""
     return data[field].where(~data["diverged"], np.inf)
 
 
 def cell_statistics(data: xr.Dataset) -> xr.Dataset:
-    """For each cell: any success rate, the median final and best values, and the diverged count."""
+    """For each cell: any success rate, medians over the replicas, and how many diverged."""
     medians = {
         f"median_{name}": sound(data, name).median("replica") for name in ("value", "best_value")
     }
+    if "first_hit" in data:
+        hits = sound(data, "first_hit")
+        medians["median_first_hit"] = hits.where(hits >= 0, np.inf).median("replica")
     rates = {name: data[name] for name in _RATES if name in data}
     return xr.Dataset({**rates, **medians, "diverged": data["diverged"].sum("replica")})
 

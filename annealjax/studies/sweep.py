@@ -18,7 +18,7 @@ from annealjax.engine.positions import Layout
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer
-from annealjax.studies import dataset, provenance
+from annealjax.studies import dataset, provenance, summary
 from annealjax.studies.axes import Grid
 from annealjax.studies.success import Success
 
@@ -102,8 +102,9 @@ class Sweep:
         """Start every batch, to raise now what it would otherwise raise after others have run."""
         traces = set()
         for index in range(len(self.batches)):
-            ensemble = self._start(index)
-            ensemble.choose(self.steps, self.backend)
+            with jax.enable_x64(self._x64):
+                ensemble = self._start(index)
+                ensemble.choose(self.steps, self.backend)
             leaves, structure = jax.tree.flatten(ensemble.trace)
             traces.add((structure, *(leaf.shape for leaf in leaves)))
         if len(traces) > 1:
@@ -115,6 +116,21 @@ class Sweep:
         """Run every batch, in the precision that was in force when the sweep was made."""
         with jax.enable_x64(self._x64):
             return self._dataset([self._run_batch(i, progress) for i in range(len(self.batches))])
+
+    def retest(self, data: xr.Dataset, replicas: int, key: Any) -> "Sweep":
+        """The best cell of this sweep's results alone, on new noise.
+
+        A cell that was picked for its score owes some of that score to luck; this one does not.
+        """
+        [best] = summary.ranked_cells(data).head(1).to_dict("records")
+        axes = {
+            axis.name: {best[axis.name]: axis.values[axis.labels.tolist().index(best[axis.name])]}
+            for axis in self.grid.axes
+        }
+        problem = dataclasses.replace(self.problem, replicas=replicas, key=key)
+        options = self.steps, self.success, self.shared_noise, self.backend
+        with jax.enable_x64(self._x64):
+            return Sweep(problem, self.grid.annealer, axes, *options)
 
     def _dataset(self, outcomes: list[tuple[dict, choice.Choice]]) -> xr.Dataset:
         fields, chosen = zip(*outcomes, strict=True)

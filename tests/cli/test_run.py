@@ -178,7 +178,7 @@ def test_the_alpine_study_agrees_with_an_independent_implementation(tmp_path):
         strength = [0.1, 0.3, 1, 3]
         """
     )
-    for name, sweep in Study(str(tmp_path / "table.toml")).sweeps.items():
+    for name, sweep in Study(tmp_path / "table.toml").sweeps.items():
         data = sweep.run(Progress("", 0, show=False)).sel(criterion="position")
         ours = data["success"].sum("replica").transpose("energy", ...).values.ravel()
         for count, share in zip(ours, np.ravel(INDEPENDENT[name]), strict=True):
@@ -191,6 +191,6 @@ def test_the_wheel_finds_a_bundled_study_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=root, check=True, capture_output=True)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path, "zip")
-    script = "from annealjax.cli.study import Study; print(Study('Alpine').path)"
+    script = "from annealjax.cli.study import Study; print(Study.open('Alpine').path)"
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert Path(found.strip()) == tmp_path / "annealjax/configs/alpine.toml"

@@ -8,7 +8,7 @@ from scipy import optimize
 import annealjax as aj
 from annealjax.objectives import OBJECTIVES, shift_and_rotate
 
-WITH_POSITIONS = [each for each in OBJECTIVES.values() if each.minimum(6).position is not None]
+WITH_POSITIONS = [each for each in OBJECTIVES.values() if each.minimum(2).position is not None]
 GOLDEN = (1 + 5**0.5) / 2
 ICOSAHEDRON = np.array(
     [np.roll([0, a, b * GOLDEN], i) for a, b, i in itertools.product((1, -1), (1, -1), range(3))]
@@ -66,7 +66,7 @@ def test_rotation_couples_the_coordinates():
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_every_objective_fuses(name):
-    start = np.random.default_rng(0).normal(size=6)
+    start = np.random.default_rng(0).normal(size=2 if name == "five_wells" else 6)
     annealer = aj.sa(step_size=1e-4, energy=0.1)
     run = aj.anneal(OBJECTIVES[name], start, annealer, steps=5, backend="fused")
     np.testing.assert_allclose(run.value[0], OBJECTIVES[name](run.position[0]), rtol=1e-4)

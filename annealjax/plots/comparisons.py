@@ -1,0 +1,48 @@
+"""One bar for each run or cell, with a 95% interval."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from annealjax.plots import style
+from annealjax.plots.curves import Curve, Results, curves
+from annealjax.studies.statistics import Z_95, count_transitions
+
+
+def success_rates(results: xr.Dataset | dict[str, xr.Dataset], *, ax: Axes | None = None) -> Figure:
+    """The success rate of each cell of some sweeps, with its Wilson interval."""
+    sweeps = results.values() if isinstance(results, dict) else [results]
+    if any("success_rate" not in data or "criterion" in data.dims for data in sweeps):
+        raise ValueError("this plot needs sweeps with success=, and one criterion selected")
+    names = "success_rate", "success_low", "success_high"
+    rates, lows, highs = (
+        np.hstack([data[name].values.ravel() for data in sweeps]) for name in names
+    )
+    figure, ax = style.figure_and_axes(ax)
+    _bars(ax, curves(results), rates, [rates - lows, highs - rates], "{:.2f}")
+    ax.set(xlabel="success rate", xlim=(0, 1.15), xticks=np.linspace(0, 1, 6))
+    return figure
+
+
+def transitions(results: Results, *, centres: Any, radius: float, ax: Axes | None = None) -> Figure:
+    """How often a replica passed between the regions within `radius` of the centres."""
+    found = curves(results)
+    counts = [count_transitions(each.positions(), centres, radius).sum((1, 2)) for each in found]
+    errors = [Z_95 * each.std() / np.sqrt(max(len(each) - 1, 1)) for each in counts]
+    figure, ax = style.figure_and_axes(ax)
+    _bars(ax, found, [each.mean() for each in counts], errors, "{:.1f}")
+    ax.set_xlabel("transitions for each replica")
+    ax.margins(x=0.2)
+    return figure
+
+
+def _bars(ax: Axes, found: Sequence[Curve], values: Any, errors: Any, form: str) -> None:
+    colours = [line["color"] for line in style.lines([curve.method for curve in found])]
+    bars = ax.barh(range(len(found)), values, xerr=errors, color=colours)
+    ax.bar_label(bars, [form.format(value) for value in values], padding=3, fontsize=8)
+    ax.set_yticks(range(len(found)), [curve.label for curve in found], fontsize=9)
+    ax.set_ylim(len(found) - 0.4, -0.6)

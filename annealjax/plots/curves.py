@@ -1,0 +1,96 @@
+"""Runs and sweeps as one kind of thing: labelled ensembles with traces."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import xarray as xr
+
+from annealjax.engine.run import Run
+from annealjax.methods.factories import method_name
+from annealjax.plots import style
+from annealjax.studies import summary
+
+Results = Run | xr.Dataset | Mapping[str, Run | xr.Dataset]
+
+_MOST_CURVES = 24
+
+
+class Curve(NamedTuple):
+    """One run, or one cell of a sweep."""
+
+    name: str
+    method: str
+    steps: np.ndarray
+    traces: dict[str, np.ndarray]
+    diverged_step: np.ndarray
+
+    @property
+    def label(self) -> str:
+        """Its name for a legend, which owns up to diverged replicas."""
+        diverged = np.count_nonzero(self.diverged_step >= 0)
+        return style.text(self.name) + (f" ({diverged} diverged)" if diverged else "")
+
+    @property
+    def stopped(self) -> np.ndarray:
+        """For each replica and traced step, whether it had diverged by then."""
+        since = self.diverged_step[:, None]
+        return (since >= 0) & (self.steps >= since)
+
+    def trace(self, field: str) -> np.ndarray:
+        """A traced field, of shape (replica, step, ...)."""
+        if field not in self.traces:
+            raise ValueError(f"this plot needs a trace of {field!r}: add it to record's trace")
+        return np.asarray(self.traces[field])
+
+    def positions(self) -> np.ndarray:
+        """The traced positions, of shape (replica, step, coordinate); NaN once diverged."""
+        flat = self.trace("position").reshape(*self.stopped.shape, -1)
+        return np.where(self.stopped[..., None], np.nan, flat)
+
+
+def curves(results: Results) -> list[Curve]:
+    """Every run and cell in the results."""
+    named = results if isinstance(results, dict) else {"": results}
+    every = (curve for name, each in named.items() for curve in _split(name, each, len(named) > 1))
+    found = list(itertools.islice(every, _MOST_CURVES + 1))
+    if len(found) > _MOST_CURVES:
+        raise ValueError(f"more than {_MOST_CURVES} cells would be drawn; select some first")
+    return found
+
+
+def styled(results: Results) -> Iterator[tuple[Curve, dict[str, Any]]]:
+    """Each curve with its line's colour, dashes and label."""
+    found = curves(results)
+    lines = style.lines([curve.method for curve in found])
+    return (
+        (curve, {**line, "label": curve.label}) for curve, line in zip(found, lines, strict=True)
+    )
+
+
+def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
+    if isinstance(results, Run):
+        method = method_name(results.ensemble.simulation.annealer)
+        traces = _by_field(results.trace, results.ensemble.record.trace)
+        yield Curve(
+            name or method, method, results.trace_steps, traces, np.array(results.diverged_step)
+        )
+        return
+    if not isinstance(results, xr.Dataset):
+        raise TypeError(f"results must be a Run, a sweep or a dict of them, got {results!r}")
+    axes = summary.axes_of(results)
+    for labels in itertools.product(*(results[axis].values.tolist() for axis in axes)):
+        chosen = dict(zip(axes, labels, strict=True))
+        cell = results.sel(chosen)
+        method = summary.method_of(cell)
+        words = [style.describe(k, v) for k, v in chosen.items() if results.sizes[k] > 1]
+        title = ", ".join([name] * is_one_of_many + words) or method
+        steps = cell["step"].values if "step" in cell else np.zeros(0, int)
+        yield Curve(title, method, steps, summary.traces_of(cell), cell["diverged_step"].values)
+
+
+def _by_field(trace: Any, asked: Any) -> dict[str, Any]:
+    if isinstance(asked, str):
+        return {asked.lower(): trace}
+    return trace if isinstance(trace, dict) else {}

@@ -1,0 +1,57 @@
+"""Ensembles against the step count."""
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from annealjax import checks
+from annealjax.plots import style
+from annealjax.plots.curves import Results, styled
+from annealjax.studies.statistics import wilson_interval
+
+
+def failure_curves(
+    results: Results, level: float, field: str = "value", *, ax: Axes | None = None
+) -> Figure:
+    """The share of replicas whose traced `field` is above `level`, log-log, with 95% bands.
+
+    `field` is "value" for the current value or "best_value" for the running minimum. A replica
+    fails from the step at which it diverges.
+    """
+    field, level = (
+        checks.choice("field", field, ["value", "best_value"]),
+        checks.finite("level", level),
+    )
+    figure, ax = style.figure_and_axes(ax)
+    fewest = 1.0
+    for curve, line in styled(results):
+        failed, shown = (curve.trace(field) > level) | curve.stopped, curve.steps > 0
+        failures, replicas = failed.sum(axis=0)[shown], len(failed)
+        ax.plot(curve.steps[shown], failures / replicas, **line)
+        style.band(ax, curve.steps[shown], *wilson_interval(failures, replicas), line)
+        fewest = min(fewest, max(failures.min(), 1) / replicas)
+    subject = "U" if field == "value" else "running minimum"
+    ax.set(xscale="log", yscale="log", xlabel="step", ylabel=f"P({subject} > {level:g})")
+    ax.set_ylim(fewest / 1.5, 1.2)
+    style.legend(ax)
+    return figure
+
+
+def traces(results: Results, field: str = "value", *, ax: Axes | None = None) -> Figure:
+    """The median of a traced number, such as "value" or "temperature", with a 10% to 90% band.
+
+    A replica that has diverged counts as infinitely high, in everything but the temperature.
+    """
+    figure, ax = style.figure_and_axes(ax)
+    for curve, line in styled(results):
+        values = curve.trace(field)
+        if values.ndim != 2:
+            raise ValueError(f"{field} is not one number for each replica; see visit_density")
+        values = values if field == "temperature" else np.where(curve.stopped, np.inf, values)
+        low, median, high = np.quantile(values, [0.1, 0.5, 0.9], axis=0, method="inverted_cdf")
+        ax.plot(curve.steps, median, **line)
+        style.band(ax, curve.steps, low, high, line)
+    ax.set_xscale("symlog", linthresh=1)
+    ax.set(xlabel="step", ylabel="U" if field == "value" else style.label(field), xlim=(0, None))
+    style.legend(ax)
+    return figure
