@@ -20,7 +20,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from annealjax.engine import table
 from annealjax.engine.backends import choice, sharded
 from annealjax.engine.ensemble import Ensemble
-from annealjax.engine.plan import plan_for
+from annealjax.engine.plan import Plan, plan_for
 
 # The published limits of an H100 SXM, in the form that XLA reads.
 _H100 = {
@@ -63,12 +63,16 @@ def interpreting() -> Iterator[None]:
         yield
 
 
+def _plan(ensemble: Ensemble) -> Plan:
+    return plan_for(ensemble.simulation, ensemble.replicas, ensemble.cells)
+
+
 def _chunk(
     kind: Any, ensemble: Ensemble, platform: str, careful: bool = False
 ) -> tuple[Any, tuple]:
     """A backend's chunk for one device, and arguments for it."""
     simulation, replicas = ensemble.simulation, ensemble.replicas
-    plan = plan_for(simulation, replicas, ensemble.cells)
+    plan = _plan(ensemble)
     rows = table.tabulate(simulation.annealer, np.int32(0), plan.window, plan.recipe)
     cells, slots = np.zeros(ensemble.lanes, np.int32), np.zeros(plan.window, np.int32)
     arguments = simulation, cells, rows, slots, (np.int32(0), np.int32(1)), replicas
@@ -83,7 +87,7 @@ def lower(kind: Any, ensemble: Ensemble, platform: str, careful: bool = False) -
 
 def row_size(ensemble: Ensemble) -> int:
     """How many coefficients the table holds for one step."""
-    buffers = plan_for(ensemble.simulation, ensemble.replicas, ensemble.cells).loop.buffers
+    buffers = _plan(ensemble).loop.buffers
     return sum(math.prod(buffer.shape) for buffer in buffers if buffer.role == "row")
 
 
@@ -97,8 +101,19 @@ class Compiled(NamedTuple):
     stores: int
 
 
+_COMPILED: dict[Plan, Compiled] = {}
+
+
 def compile_for_h100(ensemble: Ensemble) -> Compiled:
     """Compile the fused kernel for an H100, and read the assembler's report and its code."""
+    # Mosaic writes a kernel out only the first time that it sees it, and A2 and A3 share one.
+    plan = _plan(ensemble)
+    if plan not in _COMPILED:
+        _COMPILED[plan] = _compile(ensemble)
+    return _COMPILED[plan]
+
+
+def _compile(ensemble: Ensemble) -> Compiled:
     chunk, arguments = _chunk(sharded.FusedGpu, ensemble, "gpu")
     on_card = NamedSharding(Mesh(np.array([_h100()]), ("lanes",)), PartitionSpec())
     types = jax.tree.map(

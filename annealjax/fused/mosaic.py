@@ -3,6 +3,8 @@
 Pallas lacks fused multiply-adds, `floor` and branches that differ between threads, and rounds its
 divisions loosely. So each run of operations is written as MLIR, inside one `inline_mgpu`.
 """
+# MLIR's type stubs describe its generated classes, and not the builders that replace them.
+# mypy: disable-error-code="call-arg, arg-type, attr-defined"
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

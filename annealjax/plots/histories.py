@@ -32,7 +32,7 @@ def failure_curves(
         fewest = min(fewest, max(failures.min(), 1) / replicas)
     subject = "U" if field == "value" else "running minimum"
     ax.set(xscale="log", yscale="log", xlabel="step", ylabel=f"P({subject} > {level:g})")
-    ax.set_ylim(fewest / 1.5, 1.2)
+    ax.set_ylim(min(fewest / 1.5, 0.1), 1.2)
     style.legend(ax)
     return figure
 

@@ -44,22 +44,23 @@ def landscape(
     figure, ax = style.figure_and_axes(ax)
     name = "U" if annealer is None else "modified landscape T·H"
     if len(box) == 2:
-        filled = ax.contourf(surface.x, surface.y, surface.T, levels=24, cmap="Greys_r")
+        filled = ax.contourf(surface.x, surface.y, surface.T, levels=24, cmap="Greys")
         figure.colorbar(filled, ax=ax, label=name)
+        ax.set(ylabel="y", ylim=box[1])
     else:
         ax.plot(original.x, original, color="0.8")
         ax.plot(surface.x, surface, color="black")
+        ax.set(ylabel=name)
     for curve, line in styled(results) if results is not None and paths else ():
         _draw_paths(ax, _positions(curve, box)[:paths], surface, line)
-    ax.set(xlabel="x", ylabel="y" if len(box) == 2 else name, xlim=box[0])
-    ax.set(ylim=box[1]) if len(box) == 2 else None
+    ax.set(xlabel="x", xlim=box[0])
     style.legend(ax)
     return figure
 
 
 def _draw_paths(ax: Axes, positions: np.ndarray, surface: Any, line: dict[str, Any]) -> None:
     for index, path in enumerate(positions):
-        look = line | {"linewidth": 0.6, "alpha": 0.8, "label": "" if index else line["label"]}
+        look: Any = line | {"linewidth": 0.6, "alpha": 0.8, "label": "" if index else line["label"]}
         if path.shape[1] == 2:
             ax.plot(*path.T, **look)
         else:
@@ -87,9 +88,10 @@ def visit_density(
             ax.set(xlabel="x", ylabel="visit density", xlim=box[0])
         else:
             # The scale depends on the box alone, so that panels can be compared.
-            scale = LogNorm(*np.array([1e-2, 1e2]) / np.prod(np.diff(box)), clip=True)
+            uniform = 1 / float(np.prod(np.diff(box)))
+            scale = LogNorm(uniform / 100, uniform * 100)
             image = ax.pcolormesh(
-                *edges, np.maximum(density.T, scale.vmin), norm=scale, cmap="magma"
+                *edges, np.maximum(density.T, uniform / 100), norm=scale, cmap="magma"
             )
             figure.colorbar(image, ax=ax, label="visit density")
             ax.set(xlabel="x", ylabel="y", title=curve.label)

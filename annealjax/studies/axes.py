@@ -145,7 +145,7 @@ def like_argument(value: Any, given: Any) -> Any:
     """A new value for one of `args`, of the kind that was given: 2 in place of 1.0 is 2.0."""
     if _is_numbers(given) and isinstance(value, list | tuple):
         value = np.asarray(value)
-    if jax.tree.structure(value) != jax.tree.structure(given):
+    if len({jax.tree.structure(value), jax.tree.structure(given)}) > 1:
         return value
 
     def convert(new: Any, old: Any) -> Any:

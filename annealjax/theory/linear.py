@@ -66,7 +66,7 @@ def memory_kernel(annealer: Annealer, times: Any, dimension: int | None = None) 
         raise ValueError("times must be finite and not negative")
     if dimension is None and isinstance(dynamics.matrix, memory.IdentityPlusOnes):
         raise ValueError("the kernel of A4 depends on the dimension: give one")
-    columns = np.shape(dynamics.coupling)[1] if dynamics.is_dense else 1
+    columns = dynamics.scaled_coupling().shape[1]
     matrix, coupling = _dense(dynamics, checks.count("dimension", dimension or columns))
     friction, strength = float(dynamics.friction), float(dynamics.strength)
     decay = linalg.expm(-np.multiply.outer(times, friction * damping * matrix))
@@ -125,7 +125,7 @@ def _dense(dynamics: Generalized, n: int) -> tuple[np.ndarray, np.ndarray]:
     if dynamics.is_dense:
         return np.asarray(matrix), np.asarray(coupling)
     if isinstance(matrix, memory.IdentityPlusOnes):
-        full = matrix.identity * np.eye(size) + matrix.ones
+        full: Any = matrix.identity * np.eye(size) + matrix.ones
     else:
         full = np.kron(matrix, np.eye(n))
     return full, np.eye(size, n) if coupling is None else np.kron(coupling[:, None], np.eye(n))
