@@ -16,7 +16,7 @@ NAMES = ("auto", "fused", "scan")
 # Above this, unrolling takes more time and memory than any run is likely to repay.
 _MOST_OPERATIONS = 300_000
 
-# Seconds on one core, fitted to `benchmarks.backends`. Only their ratios matter.
+# Seconds on one core, measured on an AVX-512 EPYC. Only their ratios matter.
 _FUSED_COMPILING = 6e-5  # an operation
 _FUSED_OPERATION = 1.3e-10  # on one vector
 _LIBRARY_CALL = 6e-9
