@@ -2,6 +2,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 STUDY ?= alpine
+BENCHMARK ?= throughput
 BIN := $(VENV)/bin
 
 .PHONY: run test lint bench gpu-check clean
@@ -18,7 +19,7 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/mypy
 
 bench: $(VENV)/.extra-bench
-	$(BIN)/python -m benchmarks.throughput
+	$(BIN)/python -m benchmarks.$(BENCHMARK)
 
 # The H100 compiler needs Python 3.12+. A machine with a card also needs CUDA's libraries.
 gpu-check: $(VENV)/.extra-gpu-check $(if $(shell command -v nvidia-smi),$(VENV)/.extra-cuda)

@@ -11,6 +11,7 @@ from .engine.run import resume as resume
 from .engine.walls import Bounds as Bounds
 from .methods import Annealer as Annealer
 from .methods import Dynamics as Dynamics
+from .methods import Knots as Knots
 from .methods import gle as gle
 from .methods import iagle as iagle
 from .methods import iaksa as iaksa
@@ -20,6 +21,9 @@ from .methods import iksa as iksa
 from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
+from .studies.sensitivity import expectation as expectation
+from .studies.sensitivity import sensitivity as sensitivity
 from .studies.statistics import count_transitions as count_transitions
 from .studies.success import Success as Success
 from .studies.sweep import sweep as sweep
+from .studies.tuning import tune as tune

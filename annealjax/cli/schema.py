@@ -60,6 +60,17 @@ class Retest(Table):
     replicas: Count
 
 
+class Tune(Table):
+    """The arguments of `tune`. The measure is the study's success, if it has one."""
+
+    names: list[StrictStr]
+    iterations: Count = 20
+    width: Number = 0.3
+    directions: Count | None = None
+    knots: Count | None = None
+    test_replicas: Count | None = None
+
+
 class Panel(Table):
     """The keys that every kind of plot has."""
 
@@ -86,6 +97,7 @@ class Setup(Table):
     success: dict[str, Any] | None = None
     record: dict[str, Any] | None = None
     retest: Retest | None = None
+    tune: Tune | None = None
 
 
 class Sections(Table):

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ import xarray as xr
 
 from annealjax.cli import bundled, problem, schema
 from annealjax.cli.keywords import Keywords
+from annealjax.cli.tuned import TunedSweep
 from annealjax.cli.user_code import UserCode
 from annealjax.engine.progress import Progress
 from annealjax.methods import cooling
@@ -124,7 +125,10 @@ class Study:
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             annealer, axes = keywords.annealer_and_axes()
             options = setup.steps, setup.success, setup.shared_noise, setup.backend
-            return Sweep(posed, annealer, axes, *options)
+            if setup.tune and setup.retest:
+                raise ValueError("tune already tests on fresh noise, so it takes no retest")
+            kind = partial(TunedSweep, setup.tune) if setup.tune else Sweep
+            return kind(posed, annealer, axes, *options)
 
 
 def _split_setup(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -42,6 +42,11 @@ def key_words(key: Any) -> Any:
     raise TypeError(f"key must be an integer or one JAX key, got {shown}")
 
 
+def jax_key(words: Any) -> Array:
+    """The JAX key with these two words."""
+    return jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+
+
 def threefry(key: tuple[Array, Array], first: Any, second: Any, rounds: int) -> tuple[Array, Array]:
     """Threefry-2x32 as flat arithmetic. With 20 rounds it is JAX's own generator."""
     schedule = key[0], key[1], key[0] ^ key[1] ^ _PARITY

@@ -43,6 +43,15 @@ class Run(eqx.Module):
     trace: Any
     ensemble: Ensemble = eqx.field(repr=False)
 
+    @classmethod
+    def of(cls, ensemble: Ensemble) -> "Run":
+        """An ensemble as users see it."""
+        fields = ensemble.results()
+        fields = fields if checks.is_traced(fields) else jax.device_put(fields)
+        for name in ("position", "best_position", "tail_mean"):
+            fields[name] = None if fields[name] is None else ensemble.layout.whole(fields[name])
+        return cls(**fields, ensemble=ensemble)
+
     @property
     def steps(self) -> int:
         """The steps taken, including those before any `resume`."""
@@ -95,6 +104,9 @@ def anneal(
 ) -> Run:
     """Anneal an ensemble of independent replicas on `fun`.
 
+    Its derivatives follow each trajectory, and miss replicas changing wells. For the slope of an
+    ensemble's mean, use `sensitivity` or `expectation`.
+
     Args:
         fun: `fun(x, *args)`, any JAX function from an array or pytree to a number.
         x0: One position. It sets the shape and the precision, and is every replica's start.
@@ -123,12 +135,8 @@ def resume(run: Run, *, steps: int, progress: bool | None = None) -> Run:
 def _run(ensemble: Ensemble, steps: int, backend: str, show: bool | None) -> Run:
     with Progress("annealing", steps * ensemble.lanes, show) as progress:
         ensemble = ensemble.advance(steps, backend, progress)
-    fields = ensemble.results()
-    if not checks.is_traced(fields):
-        if np.all(fields["diverged"]):
-            message = "every replica diverged, so the run failed; try a smaller step_size"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        fields = jax.device_put(fields)
-    for name in ("position", "best_position", "tail_mean"):
-        fields[name] = None if fields[name] is None else ensemble.layout.whole(fields[name])
-    return Run(**fields, ensemble=ensemble)
+    run = Run.of(ensemble)
+    if not checks.is_traced(run.diverged) and np.all(np.asarray(run.diverged)):
+        message = "every replica diverged, so the run failed; try a smaller step_size"
+        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    return run

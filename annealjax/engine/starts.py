@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
-from annealjax.engine import cells, noise
+from annealjax.engine import cells, noise, shielding
 from annealjax.engine.positions import Layout
 from annealjax.engine.replica import Replica, Simulation
 
@@ -37,7 +37,7 @@ def positions(layout: Layout, x0: Any, init: Any, count: int, words: Any) -> Any
         return layout.flatten("x0", x0)[None]
     if not callable(init):
         raise ValueError("init must be a function of a key, or positions like x0 in one batch")
-    key = jax.random.wrap_key_data(jnp.asarray(words), impl="threefry2x32")
+    key = noise.jax_key(words)
 
     def draw(replica: Array) -> Array:
         return layout.flatten("init(key)", init(jax.random.fold_in(key, replica)))
@@ -76,7 +76,8 @@ def begin(
     def one_lane(shared: tuple[Simulation, Array], replica: Array) -> tuple[Replica, Any]:
         simulation, stream = shared
         position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], starts)
-        started = simulation.start(noise.replica_key(words, replica, stream), position, state)
+        key = noise.replica_key(words, replica, stream)
+        started = shielding.shielded(Simulation.start)(simulation, key, position, state)
         observation = simulation.recorder.observation
         return started, observation and observation(simulation.first_snapshot(started))
 

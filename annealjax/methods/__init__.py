@@ -1,7 +1,7 @@
 """The annealing methods: pure steps that take a value, a gradient and noise."""
 
 from annealjax.methods.annealer import Annealer
-from annealjax.methods.cooling import Constant, Cooling, Logarithmic, Scheduled
+from annealjax.methods.cooling import Constant, Cooling, Knots, Logarithmic, Scheduled
 from annealjax.methods.dynamics import Dynamics, Kinetic, Overdamped
 from annealjax.methods.factories import (
     METHODS,
@@ -28,6 +28,7 @@ __all__ = [
     "Force",
     "Generalized",
     "Kinetic",
+    "Knots",
     "Landscape",
     "Logarithmic",
     "Overdamped",

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import checks, tracing
+from annealjax import checks
 from annealjax.methods import cooling as cooling_module
-from annealjax.methods.cooling import Constant, Cooling, Logarithmic, Scheduled
+from annealjax.methods.cooling import Constant, Cooling, Logarithmic, Scheduled, TracedSchedule
 from annealjax.methods.dynamics import Dynamics
 from annealjax.methods.landscape import Force, Landscape, State
 
@@ -92,8 +92,7 @@ class Annealer(eqx.Module):
         """A copy for one run: its numbers in the run's precision, and its functions traced."""
         functions: dict[str, Any] = {}
         if isinstance(self.cooling, Scheduled):
-            step = jax.ShapeDtypeStruct((), np.int32)
-            functions["temperature"] = tracing.trace("temperature", self.cooling.temperature, step)
+            functions["temperature"] = TracedSchedule.of(self.cooling.temperature, dtype)
         if self.landscape is not None and not self.landscape.is_default:
             functions["modifier"] = self.landscape.traced_modifier(dtype)
         plain = self.with_leaves(**dict.fromkeys(functions)) if functions else self

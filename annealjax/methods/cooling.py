@@ -1,14 +1,16 @@
 """Cooling schedules: the temperature at each step."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
-from annealjax import checks
+from annealjax import checks, tracing
 from annealjax.methods import fields
 
 KEYWORDS = ("energy", "start_temperature", "temperature")
@@ -54,6 +56,50 @@ class Scheduled(Cooling):
         if temperature.shape:
             raise ValueError(f"temperature must return one number, got shape {temperature.shape}")
         return temperature
+
+
+class TracedSchedule(eqx.Module):
+    """A user's schedule made ready for a run. If it was a module, its arrays are still leaves."""
+
+    function: tracing.Traced
+    arrays: Any
+
+    @classmethod
+    def of(cls, schedule: Callable[[Array], Any], dtype: Any) -> "TracedSchedule":
+        """Trace a schedule as it is now, whatever it closes over."""
+        if isinstance(schedule, TracedSchedule):
+            return schedule
+        arrays, rest = eqx.partition(schedule, eqx.is_inexact_array)
+        arrays, step = (
+            jax.tree.map(lambda x: x.astype(dtype), arrays),
+            jax.ShapeDtypeStruct((), np.int32),
+        )
+        function = tracing.trace("temperature", lambda a, n: eqx.combine(a, rest)(n), arrays, step)
+        return cls(function, arrays)
+
+    def __call__(self, step: Array) -> Any:
+        return self.function(self.arrays, step)
+
+
+class Knots(eqx.Module):
+    """A schedule for `temperature=` whose logarithm runs straight from knot to knot."""
+
+    steps: tuple[int, ...] = eqx.field(static=True)
+    temperatures: Array
+
+    def __init__(self, steps: Sequence[int], temperatures: Any) -> None:
+        self.steps = tuple(checks.count("each step of the knots", step, 0) for step in steps)
+        self.temperatures = checks.real_array("temperatures", temperatures)
+        if self.temperatures.shape != (len(self.steps),) or not (np.diff(self.steps) > 0).all():
+            raise ValueError("knots need rising steps, and one temperature for each")
+        if not checks.is_traced(self.temperatures) and not (self.temperatures > 0).all():
+            raise ValueError("the temperature at each knot must be positive")
+
+    def __call__(self, step: Array) -> Array:
+        logs = jnp.log(self.temperatures)
+        return jnp.exp(
+            jnp.interp(jnp.asarray(step, logs.dtype), np.array(self.steps, logs.dtype), logs)
+        )
 
 
 def from_keywords(**keywords: Any) -> Cooling:

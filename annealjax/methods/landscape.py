@@ -69,6 +69,8 @@ class Landscape(eqx.Module):
 
     def traced_modifier(self, dtype: Any) -> TracedModifier:
         """The modifier and its slope as they are now, whatever they close over."""
+        if isinstance(self.modifier, TracedModifier):
+            return self.modifier
         excess = jax.ShapeDtypeStruct((), dtype)
         return TracedModifier(tracing.trace("modifier", self.shape_and_slope, excess))
 

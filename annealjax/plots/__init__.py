@@ -5,7 +5,7 @@ Results are a `Run`, a sweep's dataset, or a dict of those by name.
 
 from annealjax.plots.comparisons import success_rates, transitions
 from annealjax.plots.heat_maps import heat_map, heat_maps
-from annealjax.plots.histories import failure_curves, traces
+from annealjax.plots.histories import failure_curves, traces, tuning
 from annealjax.plots.spaces import landscape, visit_density
 from annealjax.plots.style import METHOD_COLOURS
 
@@ -18,5 +18,6 @@ __all__ = [
     "success_rates",
     "traces",
     "transitions",
+    "tuning",
     "visit_density",
 ]

@@ -1,4 +1,6 @@
-"""Ensembles against the step count."""
+"""Ensembles against the step count, and tuning against the iteration."""
+
+from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -55,3 +57,28 @@ def traces(results: Results, field: str = "value", *, ax: Axes | None = None) ->
     ax.set(xlabel="step", ylabel="U" if field == "value" else style.label(field), xlim=(0, None))
     style.legend(ax)
     return figure
+
+
+def tuning(results: Any, field: str = "score", *, ax: Axes | None = None) -> Figure:
+    """The history of `tune`, or a dict of them: its "score", or each entry of a tuned keyword."""
+    figure, ax = style.figure_and_axes(ax)
+    for name, each in (results if isinstance(results, dict) else {"": results}).items():
+        history = getattr(each, "history", each)
+        fields = {_keyword(str(key)): key for key in history if "iteration" in history[key].dims}
+        if not fields:
+            raise ValueError("this plot needs the results of tune")
+        values = history[fields[checks.choice("field", field, fields)]].values
+        first, *others = ax.plot(values.reshape(len(values), -1), marker=".")
+        first.set_label(style.text(name))
+        for line in others:
+            line.set_color(first.get_color())
+    is_positive = all(np.min(line.get_ydata()) > 0 for line in ax.lines)
+    ax.set(xlabel="iteration", ylabel=style.label(field))
+    ax.set_yscale("log" if is_positive and field != "score" else "linear")
+    ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
+    style.legend(ax)
+    return figure
+
+
+def _keyword(variable: str) -> str:
+    return variable.removeprefix("setting.").partition(".")[0]

@@ -82,7 +82,7 @@ class Sweep:
             raise TypeError("sweep returns a Dataset, so under jit, vmap or grad use anneal")
         check_annealer(annealer)
         self.problem, self.shared_noise = problem, shared_noise
-        self._x64 = jax.enable_x64.value
+        self.x64 = jax.enable_x64.value
         self.steps = checks.count("steps", steps)
         self.backend = checks.choice("backend", backend, choice.NAMES)
         self.layout, self.record = Layout.of(problem.x0), Record.of(problem.record)
@@ -102,7 +102,7 @@ class Sweep:
         """Start every batch, to raise now what it would otherwise raise after others have run."""
         traces = set()
         for index in range(len(self.batches)):
-            with jax.enable_x64(self._x64):
+            with jax.enable_x64(self.x64):
                 ensemble = self._start(index)
                 ensemble.choose(self.steps, self.backend)
             leaves, structure = jax.tree.flatten(ensemble.trace)
@@ -114,7 +114,7 @@ class Sweep:
 
     def run(self, progress: Progress) -> xr.Dataset:
         """Run every batch, in the precision that was in force when the sweep was made."""
-        with jax.enable_x64(self._x64):
+        with jax.enable_x64(self.x64):
             return self._dataset([self._run_batch(i, progress) for i in range(len(self.batches))])
 
     def retest(self, data: xr.Dataset, replicas: int, key: Any) -> "Sweep":
@@ -129,7 +129,7 @@ class Sweep:
         }
         problem = dataclasses.replace(self.problem, replicas=replicas, key=key)
         options = self.steps, self.success, self.shared_noise, self.backend
-        with jax.enable_x64(self._x64):
+        with jax.enable_x64(self.x64):
             return Sweep(problem, self.grid.annealer, axes, *options)
 
     def _dataset(self, outcomes: list[tuple[dict, choice.Choice]]) -> xr.Dataset:

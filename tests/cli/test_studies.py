@@ -24,7 +24,9 @@ def test_studies_are_listed_and_printed():
     assert "did you mean 'alpine'" in invoke("studies", "alpin").stderr
 
 
-@pytest.mark.parametrize("name", ["alpine", "ackley", "rastrigin", "exploration", "landscape"])
+@pytest.mark.parametrize(
+    "name", ["alpine", "ackley", "rastrigin", "exploration", "landscape", "tune"]
+)
 def test_a_short_copy_of_each_study_runs_and_redraws(name, tmp_path):
     text = re.sub(r"steps = \S+", "steps = 10_000", invoke("studies", name).stdout)
     (tmp_path / "copy.toml").write_text(re.sub(r"replicas = \S+", "replicas = 2", text))

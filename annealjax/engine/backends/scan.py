@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array, lax
 
 from annealjax import tracing
-from annealjax.engine import cells, cores
+from annealjax.engine import cells, cores, shielding
 from annealjax.engine.backends import lanewise
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
@@ -34,23 +34,32 @@ def take_steps(
     """Take the steps in a range of rows. The trace's last slot catches the untraced steps."""
     vmap = lanewise.vmap_last if on_cpu and len(cell_of_lane) >= _VECTOR else cells.vmap_last
 
-    def for_lanes(method: Any, row: Any, *lanes: Any) -> Any:
-        def one_lane(shared: tuple[Simulation, Any], *lane: Any) -> Any:
-            return method(*shared, *lane)
+    def mapped(method: Any, vmap: Any = vmap) -> Any:
+        """A method of the simulation, as a function of all lanes at once."""
 
-        return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, *lanes, vmap=vmap)
+        def for_lanes(simulation: Simulation, cell_of_lane: Array, row: Any, *lanes: Any) -> Any:
+            def one_lane(shared: tuple[Simulation, Any], *lane: Any) -> Any:
+                return method(*shared, *lane)
+
+            return cells.over_lanes(one_lane, (simulation, row), cell_of_lane, *lanes, vmap=vmap)
+
+        return for_lanes
+
+    shared = simulation, cell_of_lane
+    twin = mapped(shielding.shielded(Simulation.step), cells.vmap_last)
+    take_step = shielding.differentiated_as(mapped(Simulation.step), twin)
 
     def record(trace: list[Array], slot: Array, row: Row, replicas: Replica) -> list[Array]:
         observed = lax.cond(
             slot >= 0,
-            lambda: jax.tree.leaves(for_lanes(Simulation.observe, row, replicas)),
+            lambda: jax.tree.leaves(mapped(Simulation.observe)(*shared, row, replicas)),
             lambda: [jnp.zeros_like(leaf[0]) for leaf in trace],
         )
         return [leaf.at[slot].set(new) for leaf, new in zip(trace, observed, strict=True)]
 
     def draw(step: Array, replicas: Replica) -> Any:
         """The noise, computed once and not again for each use of it."""
-        noise = partial(for_lanes, Simulation.draw, step, replicas)
+        noise = partial(mapped(Simulation.draw), *shared, step, replicas)
         if not (on_cpu and _OLD_XLA):
             return lax.optimization_barrier(noise())
         # This XLA ignores barriers, but it cannot fuse across a branch that is always taken.
@@ -59,7 +68,7 @@ def take_steps(
     def body(i: Array, carried: tuple[Replica, list[Array]]) -> tuple[Replica, list[Array]]:
         replicas, trace = carried
         row = jax.tree.map(lambda column: column[i], table)
-        replicas = for_lanes(Simulation.step, row, replicas, draw(row.step, replicas))
+        replicas = take_step(*shared, row, replicas, draw(row.step, replicas))
         return replicas, trace and record(trace, slots[i], row, replicas)
 
     return lax.fori_loop(*rows, body, carried)

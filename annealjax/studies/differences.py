@@ -1,0 +1,76 @@
+"""Paired differences: slopes from runs on either side of a setting, on the same noise."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.flatten_util import ravel_pytree
+
+from annealjax.engine import noise
+from annealjax.engine.cells import PerCell
+from annealjax.studies.trials import Scores
+
+# Takes parameters whose leaves are `PerCell`, the number of cells, and their noise streams.
+Evaluate = Callable[[Any, int, Any], Scores]
+
+# Sets the random directions apart from the keys that `init` receives.
+_DIRECTION_STREAM = 2**32 - 1
+
+
+class Differences(NamedTuple):
+    """Independent samples of a gradient, and the runs that gave them."""
+
+    samples: Any
+    """A pytree like the parameters, with a leading axis of samples."""
+    scores: Scores
+
+
+def paired(
+    evaluate: Evaluate, centre: Any, widths: Any, directions: int | None, key: Any
+) -> Differences:
+    """Difference each entry of `centre` in turn, or all at once along random directions.
+
+    Entry by entry, each replica is a sample. Otherwise each direction has noise of its own and is
+    a sample, so that a standard error covers the choice of directions too.
+    """
+    flat, unravel = ravel_pytree(centre)
+    half = ravel_pytree(widths)[0]
+    signs = jnp.eye(flat.size) if directions is None else _random_signs(key, directions, flat.size)
+    points = jnp.concatenate([flat + signs * half, flat - signs * half]).astype(flat.dtype)
+    varied = jax.tree.map(PerCell, jax.vmap(unravel, out_axes=-1)(points))
+    streams = 0 if directions is None else PerCell(np.tile(np.arange(directions), 2))
+    scores = evaluate(varied, len(points), streams)
+    above, below = jnp.split(scores.values, 2, axis=1)
+    changes = above - below if directions is None else (above - below).mean(0)[:, None] * signs
+    return Differences(jax.vmap(unravel)((changes / (2 * half)).astype(flat.dtype)), scores)
+
+
+def _random_signs(key: Any, directions: int, size: int) -> Array:
+    key = jax.random.fold_in(noise.jax_key(noise.key_words(key)), np.uint32(_DIRECTION_STREAM))
+    return jax.random.rademacher(key, (directions, size))
+
+
+def natural_scale(name: str, leaf: Array) -> Array:
+    """For each entry of a hyperparameter, a change that is comparable to the entry itself.
+
+    Any fraction of it keeps a positive number positive, and a matrix positive definite.
+    """
+    if name == "matrix":
+        root = jnp.sqrt(jnp.diag(leaf))
+        scales = jnp.outer(root, root)
+        return scales * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / scales)[0]
+    is_positive = jnp.all(leaf > 0) & (name not in ("threshold", "coupling"))
+    return jnp.where(is_positive, leaf, jnp.maximum(jnp.abs(leaf), 1))
+
+
+def half_widths(name: str, parameter: Any, width: float, directions: int | None) -> Any:
+    """How far each entry moves. Entries that move together each move less."""
+
+    def of_leaf(leaf: Array) -> Array:
+        together = 1 if directions is None else leaf.size
+        return width * natural_scale(name, jnp.asarray(leaf)) / np.sqrt(together).item()
+
+    return jax.tree.map(of_leaf, parameter)
