@@ -1,5 +1,6 @@
 """The `annealjax` command. Commands import what they need as they run, so that help is quick."""
 
+import sys
 import tomllib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,4 +69,5 @@ def _short_errors() -> Iterator[None]:
 
 def main() -> None:
     """The entry point."""
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]
     app(prog_name="annealjax")

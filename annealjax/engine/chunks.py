@@ -97,12 +97,12 @@ def run_traced(
     """The same as loops of static length, which JAX can batch and differentiate."""
     lanes = len(replicas.best_value)
     cell_of_lane = jnp.arange(lanes) % plan.recipe.cells
+    all_lanes = scan.Lanes(simulation, cell_of_lane, devices.platform() == "cpu")
 
     def chunk(carried: Outcome, first: Any, length: int) -> Outcome:
         rows = table.tabulate(simulation.annealer, first, length, plan.recipe)
         slots = table.slots(points, rows.step + 1)
-        on_cpu = devices.platform() == "cpu"
-        return scan.take_steps(on_cpu, simulation, cell_of_lane, rows, slots, (0, length), carried)
+        return all_lanes.take_steps(rows, slots, (0, length), carried)
 
     length = _chunk_length(len(steps), plan.window)
     whole, rest = divmod(len(steps), length)

@@ -40,57 +40,76 @@ def contracted(roots: Collection[Scalar]) -> list[Scalar]:
     uses = Counter([*roots, *(operand for scalar in order for operand in scalar.operands)])
     for scalar in order:
         if scalar.operation in ("add", "sub") and scalar.dtype.kind == "f":
-            left, right = scalar.operands
-            negated = scalar.operation == "sub"
-            if right.operation == "mul" and uses[right] == 1:
-                factor, other = right.operands
-                scalar.operation, scalar.operands = (
-                    "fma",
-                    (factor, -other if negated else other, left),
-                )
-            elif left.operation == "mul" and uses[left] == 1:
-                scalar.operation, scalar.operands = (
-                    "fma",
-                    (*left.operands, -right if negated else right),
-                )
+            _contract(scalar, uses)
     return depth_first(roots)
+
+
+def _contract(scalar: Scalar, uses: Counter) -> None:
+    left, right = scalar.operands
+
+    def signed(term: Scalar) -> Scalar:
+        return -term if scalar.operation == "sub" else term
+
+    if right.operation == "mul" and uses[right] == 1:
+        operands = right.operands[0], signed(right.operands[1]), left
+    elif left.operation == "mul" and uses[left] == 1:
+        operands = left.operands[0], left.operands[1], signed(right)
+    else:
+        return
+    scalar.operation, scalar.operands = "fma", operands
 
 
 def interleaved(order: Sequence[Scalar]) -> list[Scalar]:
     """Reorder a depth-first order so that independent chains overlap."""
-    rank = {scalar: i for i, scalar in enumerate(order)}
-    users: dict[Scalar, list[Scalar]] = {scalar: [] for scalar in order}
-    needs = {scalar: [x for x in dict.fromkeys(scalar.operands) if x in rank] for scalar in order}
-    for scalar in order:
-        for operand in needs[scalar]:
-            users[operand].append(scalar)
-    missing = {scalar: len(needs[scalar]) for scalar in order}
-    uses_left = {scalar: len(users[scalar]) for scalar in order}
-    ready = [(rank[scalar], rank[scalar]) for scalar in order if not missing[scalar]]
+    queue = _ReadyQueue(order)
     in_flight: deque[Scalar | None] = deque([None] * _DISTANCE)
-    result: dict[Scalar, None] = {}
-
-    def offer(scalar: Scalar) -> None:
-        # An operation that ends a value's life frees a register, so it goes first.
-        frees = any(uses_left[operand] == 1 for operand in needs[scalar])
-        heapq.heappush(ready, (rank[scalar] - len(order) * frees, rank[scalar]))
-
-    while len(result) < len(order):
-        while ready and order[ready[0][1]] in result:
-            heapq.heappop(ready)
-        chosen = order[heapq.heappop(ready)[1]] if ready else None
-        if chosen is not None:
-            result[chosen] = None
-            for operand in needs[chosen]:
-                uses_left[operand] -= 1
-                if uses_left[operand] == 1:
-                    last = next(user for user in users[operand] if user not in result)
-                    if not missing[last]:
-                        offer(last)
-        in_flight.append(chosen)
+    while len(queue.issued) < len(order):
+        in_flight.append(queue.issue())
         if (finished := in_flight.popleft()) is not None:
-            for user in users[finished]:
-                missing[user] -= 1
-                if not missing[user]:
-                    offer(user)
-    return list(result)
+            queue.finish(finished)
+    return list(queue.issued)
+
+
+class _ReadyQueue:
+    """The operations whose operands have finished, earliest first."""
+
+    def __init__(self, order: Sequence[Scalar]) -> None:
+        self.order, self.rank = order, {scalar: i for i, scalar in enumerate(order)}
+        self.needs = {s: [x for x in dict.fromkeys(s.operands) if x in self.rank] for s in order}
+        self.users: dict[Scalar, list[Scalar]] = {scalar: [] for scalar in order}
+        for scalar in order:
+            for operand in self.needs[scalar]:
+                self.users[operand].append(scalar)
+        self.missing = {scalar: len(self.needs[scalar]) for scalar in order}
+        self.uses_left = {scalar: len(self.users[scalar]) for scalar in order}
+        self.heap = [(i, i) for i, scalar in enumerate(order) if not self.missing[scalar]]
+        self.issued: dict[Scalar, None] = {}
+
+    def issue(self) -> Scalar | None:
+        """Take the next operation, or None if all are waiting."""
+        while self.heap:
+            scalar = self.order[heapq.heappop(self.heap)[1]]
+            if scalar not in self.issued:
+                self.issued[scalar] = None
+                for operand in self.needs[scalar]:
+                    self._use(operand)
+                return scalar
+        return None
+
+    def finish(self, scalar: Scalar) -> None:
+        """Make an operation's result available."""
+        for user in self.users[scalar]:
+            self.missing[user] -= 1
+            self._offer(user)
+
+    def _use(self, operand: Scalar) -> None:
+        self.uses_left[operand] -= 1
+        if self.uses_left[operand] == 1:
+            self._offer(next(user for user in self.users[operand] if user not in self.issued))
+
+    def _offer(self, scalar: Scalar) -> None:
+        if not self.missing[scalar]:
+            # An operation that ends a value's life frees a register, so it goes first.
+            frees = any(self.uses_left[operand] == 1 for operand in self.needs[scalar])
+            rank = self.rank[scalar]
+            heapq.heappush(self.heap, (rank - len(self.order) * frees, rank))

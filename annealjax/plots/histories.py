@@ -62,16 +62,15 @@ def traces(results: Results, field: str = "value", *, ax: Axes | None = None) ->
 def tuning(results: Any, field: str = "score", *, ax: Axes | None = None) -> Figure:
     """The history of `tune`, or a dict of them: its "score", or each entry of a tuned keyword."""
     figure, ax = style.figure_and_axes(ax)
-    for name, each in (results if isinstance(results, dict) else {"": results}).items():
+    named = results if isinstance(results, dict) else {"": results}
+    for (name, each), line in zip(named.items(), style.lines([""] * len(named)), strict=True):
         history = getattr(each, "history", each)
         fields = {_keyword(str(key)): key for key in history if "iteration" in history[key].dims}
         if not fields:
             raise ValueError("this plot needs the results of tune")
         values = history[fields[checks.choice("field", field, fields)]].values
-        first, *others = ax.plot(values.reshape(len(values), -1), marker=".")
-        first.set_label(style.text(name))
-        for line in others:
-            line.set_color(first.get_color())
+        first, *_ = ax.plot(values.reshape(len(values), -1), marker=".", **line)
+        first.set_label(style.text(name) if len(named) > 1 else "")
     is_positive = all(np.min(line.get_ydata()) > 0 for line in ax.lines)
     ax.set(xlabel="iteration", ylabel=style.label(field))
     ax.set_yscale("log" if is_positive and field != "score" else "linear")

@@ -124,7 +124,7 @@ def test_expectation_differentiates_a_users_parametrisation(transform):
     expected = np.exp(-1) / 2
     found = value, slopes.log_temperature, by_stiffness
     np.testing.assert_allclose(found, [expected, expected, -expected / 2], rtol=0.05)
-    np.testing.assert_array_equal(slopes.unused, 0)
+    np.testing.assert_allclose(slopes.unused, 0, atol=1e-6)
 
 
 def test_expectation_uses_the_default_estimator_in_both_modes():

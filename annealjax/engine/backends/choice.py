@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from annealjax.engine import cores, devices
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.backends.fused_cpu import FusedCpu
-from annealjax.engine.backends.scan import Scan
 from annealjax.engine.backends.sharded import FusedGpu, ShardedScan
+from annealjax.engine.backends.tiled import TiledScan
 from annealjax.engine.plan import Plan
 from annealjax.fused import processor
 
@@ -92,4 +92,4 @@ def backend_class(chosen: Choice) -> type[Backend]:
     on_cpu = devices.platform() == "cpu"
     if chosen.backend == "fused":
         return FusedCpu if on_cpu else FusedGpu
-    return Scan if on_cpu and len(devices.local()) == 1 else ShardedScan
+    return TiledScan if on_cpu and len(devices.local()) == 1 else ShardedScan
