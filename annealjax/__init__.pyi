@@ -21,7 +21,7 @@ from .methods import iksa as iksa
 from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
-from .studies.sensitivity import expectation as expectation
+from .studies.expectation import expectation as expectation
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.statistics import count_transitions as count_transitions
 from .studies.success import Success as Success

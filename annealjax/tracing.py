@@ -100,6 +100,9 @@ def _is_structure(value: Any) -> bool:
 
 def _snapshot(value: Any) -> Any:
     """A copy of mutable data, so that a later edit cannot reach a run that is resumed."""
+    if is_traced(value) and jax.typeof(value).weak_type:
+        # Under `grad` this may stand for a Python float, which is not an array.
+        return value.astype(value.dtype)
     return value if isinstance(value, jax.Array) else np.array(value)
 
 

@@ -9,7 +9,6 @@ import optuna
 from jax.flatten_util import ravel_pytree
 
 import annealjax as aj
-from annealjax.studies import hyperparameters
 from annealjax.studies.coordinates import Coordinates
 from annealjax.studies.statistics import wilson_interval
 from benchmarks import timing
@@ -53,7 +52,7 @@ def by_sampling(sampler: Any, reach: float, replicas: int) -> Callable[..., aj.A
     """A search that tries settings one after another, and keeps the one that scored best."""
 
     def search(start: aj.Annealer, names: list[str], seed: int) -> aj.Annealer:
-        coordinates = Coordinates(hyperparameters.chosen(start.prepared(np.float32), names))
+        coordinates = Coordinates(start.prepared(np.float32), names, ALPINE["steps"])
         centre, unravel = ravel_pytree(coordinates.start)
 
         def annealer(trial: Any) -> aj.Annealer:

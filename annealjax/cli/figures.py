@@ -18,6 +18,7 @@ _KINDS = [name for name in plots.__all__ if name.islower()]
 _PANEL_KEYS = tuple(schema.Panel.model_fields)
 # The sweep supplies these arguments. In place of an annealer, a table says `modified = true`.
 _SUPPLIED = ("results", "data", "sweeps", "ax", "fun", "args", "annealer", "title")
+_SURFACE_KEYWORDS = ("method", "temperature", "threshold", "lift", "modifier")
 
 
 class Panel:
@@ -44,20 +45,39 @@ class Panel:
         }
         options = dict(self.options)
         if self.kind == "landscape":
-            sweep = study.sweeps[self.sweeps[0].removesuffix(study.RETEST)]
-            options |= {"fun": sweep.problem.fun, "args": sweep.problem.args}
-            options["annealer"] = sweep.batches[0].example if options.pop("modified", 0) else None
+            options |= self._surface(study, chosen, options.pop("modified", False))
         if self.kind == "heat_map":
             if len(chosen) > 1:
                 raise ValueError("a heat_map shows one sweep; name it, or use heat_maps")
             [chosen] = chosen.values()
         return getattr(plots, self.kind)(chosen, **options, **place)
 
+    def _surface(self, study: Study, chosen: dict[str, xr.Dataset], modified: bool) -> dict:
+        """The objective, `args` and annealer of the first sweep's selected cell."""
+        sweep = study.sweeps[self.sweeps[0].removesuffix(study.RETEST)]
+        data, labels = next(iter(chosen.values())), {}
+        for axis in sweep.grid.axes:
+            shapes_it = axis.argument is not None or (modified and axis.name in _SURFACE_KEYWORDS)
+            if shapes_it and data[axis.name].size > 1:
+                raise ValueError(f"the landscape changes with {axis.name}: select one value")
+            labels[axis.name] = data[axis.name].values.flat[0]
+        annealer, args = sweep.grid.cell(labels)
+        return {"fun": sweep.problem.fun, "args": args, "annealer": annealer if modified else None}
+
     def _selected(self, data: xr.Dataset) -> xr.Dataset:
         for axis, label in self.common.select.items():
-            if axis not in data.dims or label not in data[axis].values.tolist():
+            labels = data[axis].values.tolist() if axis in data.dims else []
+            matches = [each for each in labels if _reads_as(each, label)]
+            if not matches:
                 raise ValueError(f"a sweep in this plot has no {axis} = {label!r} to select")
-        return data.sel(self.common.select)
+            data = data.sel({axis: label if label in matches else matches[0]})
+        return data
+
+
+def _reads_as(label: Any, wanted: Any) -> bool:
+    """A number from a range can be selected by the four digits that the summary shows."""
+    are_numbers = isinstance(label, float) and isinstance(wanted, int | float)
+    return label == wanted or (are_numbers and f"{label:.4g}" == f"{wanted:.4g}")
 
 
 def planned(study: Study) -> dict[str, list[Panel]]:

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Callable
-from hashlib import sha256
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -23,26 +23,36 @@ class Folder:
     def claim(self, study: Study, extras: list[str], overwrite: bool) -> None:
         """Make this the folder for a study's datasets and for some other files of it."""
         files = [*(file_name(name, ".nc") for name in study.result_names), *extras]
-        sources = {path.name: sha256(path.read_bytes()).hexdigest() for path in study.code.files}
-        identity, earlier = {"study": study.text, "sources": sources}, self._manifest()
-        if not identity.items() <= earlier.items():
+        earlier, sources = self._manifest(), study.code.digests
+        is_same = (
+            bool(earlier)
+            and _stored(earlier).simulates_as(study)
+            and sorted(earlier["sources"].values()) == sorted(sources.values())
+        )
+        if not is_same:
             self._make_room([*files, *earlier.get("files", [])], bool(earlier), overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
-        manifest = identity | {"path": str(study.path.resolve()), "files": files}
+        place = str(study.path.resolve())
+        manifest = {"study": study.text, "path": place, "sources": sources, "files": files}
         text = json.dumps(manifest, indent=1, ensure_ascii=False)
         self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
 
     def study(self) -> Study:
-        """The study that was run here, as it was then."""
+        """The study that was run here. Its plots may have been edited since, but nothing else."""
         manifest = self._manifest()
         if not manifest:
             raise ValueError(f"{self.path} has no {_MANIFEST}, so no study was run there")
-        return Study(Path(manifest["path"]), manifest["study"])
+        study = _stored(manifest)
+        with suppress(OSError, ValueError):
+            edited = Study(study.path)
+            study = edited if edited.simulates_as(study) else study
+        study.expected_digests = manifest["sources"]
+        return study
 
     def _manifest(self) -> dict:
         path = self.path / _MANIFEST
         manifest = json.loads(path.read_bytes()) if path.is_file() else {}
-        if path.is_file() and not {"study", "path", "files"} <= set(manifest):
+        if path.is_file() and not {"study", "path", "sources", "files"} <= set(manifest):
             raise ValueError(f"{path} was not written by annealjax; choose another folder")
         return manifest
 
@@ -73,6 +83,10 @@ class Folder:
             return temporary.replace(self.path / name)
         finally:
             temporary.unlink(missing_ok=True)
+
+
+def _stored(manifest: dict) -> Study:
+    return Study(Path(manifest["path"]), manifest["study"])
 
 
 def file_name(name: str, suffix: str) -> str:

@@ -45,7 +45,10 @@ def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
         table.add_column(Text(column), overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row.values()))
-    console.print(table, "")
+    console.print(table)
+    if "iteration" in data.dims:
+        console.print("tuned:", data["settings"].sel({"method": "tuned"}).item())
+    console.print()
 
 
 def _row(cell: dict[Any, Any]) -> dict[str, str]:

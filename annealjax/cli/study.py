@@ -27,6 +27,8 @@ class Tables(NamedTuple):
     setup: schema.Setup
     keywords: dict[str, Any]
     defaults: dict[str, Any]
+    outranked: list[str]
+    """The study's defaults, if a problem or the sweep gives `args` that come before them."""
 
 
 class Study:
@@ -37,6 +39,8 @@ class Study:
     def __init__(self, path: Path, text: str | None = None) -> None:
         """`text` stands in for the file's contents, as when a stored study is read."""
         self.path, self.code = path, UserCode(path.parent)
+        self.expected_digests: dict[str, str] = {}
+        """For a stored study, what its Python files were when it ran."""
         self._used_defaults: set[str] = set()
         with self.explaining():
             self.text = path.read_text(encoding="utf-8-sig") if text is None else text
@@ -64,7 +68,14 @@ class Study:
     @cached_property
     def sweeps(self) -> dict[str, Sweep]:
         """The sweeps. Making them runs any Python files that the study names."""
-        return {name: self._sweep(tables) for name, tables in self.tables.items()}
+        sweeps = {name: self._sweep(tables) for name, tables in self.tables.items()}
+        for file, _ in self.expected_digests.items() - self.code.digests.items():
+            raise ValueError(f"{file} has changed since these results were made")
+        return sweeps
+
+    def simulates_as(self, other: "Study") -> bool:
+        """Whether two studies differ at most in their comments, titles and plots."""
+        return repr(self.tables) == repr(other.tables)
 
     @property
     def work(self) -> int:
@@ -113,14 +124,18 @@ class Study:
         where = f"problem.{problem_name}] with [sweep.{name}" if problem_name else f"sweep.{name}"
         with self.explaining(where if own or shared else ""):
             setup = schema.validated(schema.Setup, self._shared_setup | shared | own)
-        return Tables(where, setup, keywords, cooling.overridden(self.sections.defaults, defaults))
+        outranked = self.sections.defaults.keys() - defaults if "args" in shared | own else set()
+        defaults = cooling.overridden(self.sections.defaults, defaults)
+        return Tables(where, setup, keywords, defaults, sorted(outranked))
 
     def _sweep(self, tables: Tables) -> Sweep:
         setup = tables.setup
         with self.explaining(tables.where), jax.enable_x64(setup.dtype == "float64"):
             posed = problem.from_setup(setup, self.code)
             arguments = argument_names(posed.fun, len(posed.args))
-            keywords = Keywords(tables.keywords, tables.defaults, arguments, self.code)
+            ignored = arguments.keys() & tables.outranked
+            defaults = {key: value for key, value in tables.defaults.items() if key not in ignored}
+            keywords = Keywords(tables.keywords, defaults, arguments, self.code)
             self._used_defaults |= keywords.usable_defaults
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             annealer, axes = keywords.annealer_and_axes()

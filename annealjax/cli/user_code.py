@@ -5,6 +5,7 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,9 @@ class UserCode:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.files: dict[Path, dict[str, Any]] = {}
+        self.digests: dict[str, str] = {}
+        """The SHA-256 of each file that was loaded, and of each neighbour that it imported."""
+        self._namespaces: dict[Path, dict[str, Any]] = {}
 
     def function(self, reference: str) -> Callable[..., Any]:
         """The function that `file.py:name` names."""
@@ -37,12 +40,30 @@ class UserCode:
     def _load(self, path: Path) -> dict[str, Any]:
         if not path.is_file():
             raise ValueError(f"there is no file {path}")
-        if path not in self.files:
-            # As when Python runs a script, the file can import its neighbours.
-            sys.path.append(str(path.parent))
-            self.files[path] = {}
-            self.files[path] = runpy.run_path(str(path))
-        return self.files[path]
+        if path not in self._namespaces:
+            self._note(path)
+            with self._importing_from(path.parent):
+                self._namespaces[path] = runpy.run_path(str(path))
+        return self._namespaces[path]
+
+    def _note(self, path: Path) -> None:
+        self.digests[str(path)] = sha256(path.read_bytes()).hexdigest()
+
+    @contextmanager
+    def _importing_from(self, folder: Path) -> Iterator[None]:
+        """As when Python runs a script, a file can import its neighbours, and not another's."""
+        before = set(sys.modules)
+        sys.path.insert(0, str(folder))
+        try:
+            yield
+        finally:
+            sys.path.append(sys.path.pop(sys.path.index(str(folder))))
+            for name in sys.modules.keys() - before:
+                file = Path(getattr(sys.modules[name], "__file__", None) or "/")
+                top = folder / name.partition(".")[0]
+                if file.is_relative_to(top) or file == top.with_suffix(".py"):
+                    self._note(file)
+                    del sys.modules[name]
 
     @contextmanager
     def blaming(self) -> Iterator[None]:
@@ -64,5 +85,5 @@ class UserCode:
         if error is None:
             return None
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if Path(frame.filename) in self.files]
+        theirs = [frame for frame in frames if frame.filename in self.digests]
         return theirs[-1] if theirs else self._last_frame(error.__cause__ or error.__context__)

@@ -84,6 +84,16 @@ class Ensemble(eqx.Module):
         """Replicas times cells."""
         return len(self.replicas.best_value)
 
+    def cell(self, index: int) -> "Ensemble":
+        """The replicas of one cell, as an ensemble of their own."""
+        replicas, trace = jax.tree.map(
+            lambda x: x[..., index :: self.cells], (self.replicas, self.trace)
+        )
+        simulation = cells.at_cell(self.simulation, index)
+        return dataclasses.replace(
+            self, simulation=simulation, replicas=replicas, trace=trace, cells=1
+        )
+
     def advance(self, steps: int, backend: str, progress: Progress) -> "Ensemble":
         """The ensemble after more steps."""
         plan, chosen = self.choose(steps, backend)

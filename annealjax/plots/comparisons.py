@@ -16,7 +16,7 @@ from annealjax.studies.statistics import Z_95, count_transitions
 def success_rates(results: xr.Dataset | dict[str, xr.Dataset], *, ax: Axes | None = None) -> Figure:
     """The success rate of each cell of some sweeps, with its Wilson interval."""
     sweeps = results.values() if isinstance(results, dict) else [results]
-    if any("success_rate" not in data or "criterion" in data.dims for data in sweeps):
+    if not all(hasattr(data, "success_rate") and "criterion" not in data.dims for data in sweeps):
         raise ValueError("this plot needs sweeps with success=, and one criterion selected")
     names = "success_rate", "success_low", "success_high"
     rates, lows, highs = (

@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
 import matplotlib as mpl
@@ -40,10 +40,10 @@ def heat_map(data: xr.Dataset, variable: str | None = None, *, ax: Axes | None =
 
 
 def heat_maps(
-    sweeps: xr.Dataset | Mapping[str, xr.Dataset], variable: str | None = None, *, title: str = ""
+    sweeps: xr.Dataset | dict[str, xr.Dataset], variable: str | None = None, *, title: str = ""
 ) -> Figure:
     """A `heat_map` for each named sweep, value of its other axes and success criterion."""
-    named = {"": sweeps} if isinstance(sweeps, xr.Dataset) else sweeps
+    named = sweeps if isinstance(sweeps, dict) else {"": sweeps}
     every = (panel for name, data in named.items() for panel in _panels(name, data))
     panels = list(itertools.islice(every, _MOST_PANELS + 1))
     if len(panels) > _MOST_PANELS:
@@ -69,6 +69,8 @@ def _is_numeric(axis: xr.DataArray) -> bool:
 
 
 def _panels(name: str, data: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
+    if not isinstance(data, xr.Dataset):
+        raise TypeError(f"a heat map shows one sweep's dataset, got a {type(data).__name__}")
     others = [axis for axis in summary.axes_of(data) if axis not in _plane(data)]
     others += ["criterion"] if "criterion" in data.dims else []
     for labels in itertools.product(*(data[axis].values.tolist() for axis in others)):

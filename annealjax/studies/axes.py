@@ -37,6 +37,10 @@ class Axis(NamedTuple):
     argument: int | None
     """Which of the objective's `args` this is, or None for a hyperparameter."""
 
+    def at(self, label: Any) -> Any:
+        """The value with this label."""
+        return self.values[self.labels.tolist().index(label)]
+
     @property
     def is_numeric(self) -> bool:
         """Whether its values differ only in their numbers."""
@@ -101,6 +105,11 @@ class Grid:
             firsts = [(axis, axis.values[0]) for axis in self.numeric]
             example, args = self._cell([*zip(self.structural, chosen, strict=True), *firsts])
             yield self._batch(example, list(args))
+
+    def cell(self, labels: Mapping[str, Any]) -> tuple[Annealer, tuple]:
+        """The annealer and the `args` of the cell with these labels."""
+        annealer, args = self._cell([(axis, axis.at(labels[axis.name])) for axis in self.axes])
+        return annealer, tuple(args)
 
     def _cell(self, choices: Sequence[tuple[Axis, Any]]) -> tuple[Annealer, list[Any]]:
         changes: dict[str, Any] = {}

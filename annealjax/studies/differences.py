@@ -51,26 +51,3 @@ def paired(
 def _random_signs(key: Any, directions: int, size: int) -> Array:
     key = jax.random.fold_in(noise.jax_key(noise.key_words(key)), np.uint32(_DIRECTION_STREAM))
     return jax.random.rademacher(key, (directions, size))
-
-
-def natural_scale(name: str, leaf: Array) -> Array:
-    """For each entry of a hyperparameter, a change that is comparable to the entry itself.
-
-    Any fraction of it keeps a positive number positive, and a matrix positive definite.
-    """
-    if name == "matrix":
-        root = jnp.sqrt(jnp.diag(leaf))
-        scales = jnp.outer(root, root)
-        return scales * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / scales)[0]
-    is_positive = jnp.all(leaf > 0) & (name not in ("threshold", "coupling"))
-    return jnp.where(is_positive, leaf, jnp.maximum(jnp.abs(leaf), 1))
-
-
-def half_widths(name: str, parameter: Any, width: float, directions: int | None) -> Any:
-    """How far each entry moves. Entries that move together each move less."""
-
-    def of_leaf(leaf: Array) -> Array:
-        together = 1 if directions is None else leaf.size
-        return width * natural_scale(name, jnp.asarray(leaf)) / np.sqrt(together).item()
-
-    return jax.tree.map(of_leaf, parameter)

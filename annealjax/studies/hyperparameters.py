@@ -1,15 +1,20 @@
 """An annealer's hyperparameters as arrays that can be varied."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import Array
 
 from annealjax import checks
 from annealjax.methods import Annealer, memory
 from annealjax.methods.cooling import TracedSchedule
+
+_SAMPLED_STEPS = 64
 
 
 def chosen(annealer: Annealer, names: str | Iterable[str]) -> dict[str, Any]:
@@ -45,3 +50,55 @@ def substituted(annealer: Annealer, parameters: dict[str, Any]) -> Annealer:
         return parameters[name]
 
     return annealer.with_leaves(**{name: setting(name) for name in parameters})
+
+
+def scales(annealer: Annealer, steps: int, parameters: dict[str, Any]) -> dict[str, Any]:
+    """For each entry of some of `chosen`'s arrays, a change comparable to the entry itself."""
+    settings = annealer.settings
+
+    def of(name: str) -> Any:
+        if isinstance(settings[name], TracedSchedule):
+            return schedule_scale(
+                partial(TracedSchedule, settings[name].function), parameters[name], steps
+            )
+        return natural_scale(name, parameters[name])
+
+    return {name: of(name) for name in parameters}
+
+
+def natural_scale(name: str, leaf: Any) -> Array:
+    """Any fraction of this keeps a positive number positive, and a matrix positive definite."""
+    if name == "matrix":
+        root = jnp.sqrt(jnp.diag(leaf))
+        products = jnp.outer(root, root)
+        return products * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / products)[0]
+    if name in ("energy", "temperature", "lift") and not checks.is_traced(leaf) and leaf == 0:
+        raise ValueError(f"{name} is 0, so it cannot be moved to both sides")
+    is_positive = jnp.all(leaf > 0) & (name not in ("threshold", "coupling"))
+    return jnp.where(is_positive, leaf, jnp.maximum(jnp.abs(leaf), 1))
+
+
+def schedule_scale(build: Callable[[Any], Any], arrays: Any, steps: int) -> Any:
+    """The change in each entry that, to first order, at most doubles the schedule's temperature.
+
+    An entry's own size says nothing here: a decay rate of 0.99 cannot be moved by a tenth.
+    """
+    early = np.geomspace(1, steps, _SAMPLED_STEPS) - 1
+    sampled = np.unique(
+        np.append(early, np.linspace(0, steps - 1, _SAMPLED_STEPS)).astype(np.int32)
+    )
+
+    def log_temperatures(arrays: Any) -> Array:
+        temperatures = jax.vmap(build(arrays))(sampled)
+        return jnp.log(jnp.where(temperatures > 0, temperatures, 1))
+
+    def scale(slopes: Array, leaf: Array) -> Array:
+        steepest = jnp.abs(slopes).max(axis=0)
+        return jnp.minimum(1 / steepest, 10 * jnp.maximum(jnp.abs(leaf), 1)).astype(leaf.dtype)
+
+    return jax.tree.map(scale, jax.jacrev(log_temperatures)(arrays), arrays)
+
+
+def half_widths(scales: Any, width: float, directions: int | None) -> Any:
+    """How far each entry moves. The entries of an array that move together each move less."""
+    return jax.tree.map(lambda x: width * x / (1 if directions is None else x.size**0.5), scales)

@@ -123,10 +123,7 @@ class Sweep:
         A cell that was picked for its score owes some of that score to luck; this one does not.
         """
         [best] = summary.ranked_cells(data).head(1).to_dict("records")
-        axes = {
-            axis.name: {best[axis.name]: axis.values[axis.labels.tolist().index(best[axis.name])]}
-            for axis in self.grid.axes
-        }
+        axes = {axis.name: {best[axis.name]: axis.at(best[axis.name])} for axis in self.grid.axes}
         problem = dataclasses.replace(self.problem, replicas=replicas, key=key)
         options = self.steps, self.success, self.shared_noise, self.backend
         with jax.enable_x64(self.x64):

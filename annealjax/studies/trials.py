@@ -65,17 +65,21 @@ class Trial:
     ) -> Scores:
         """Run every cell. Cells with equal noise streams share their noise."""
         ensemble = Ensemble.start(self.problem, annealer, cells, streams)
-        run = Run.of(ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False)))
-        values = jnp.asarray(self._measured(run), self.layout.dtype)
-        if values.shape != run.value.shape:
-            raise ValueError(f"measure must give one number for each replica, got {values.shape}")
-        return Scores(values.reshape(-1, cells), run.diverged.reshape(-1, cells))
-
-    def _measured(self, run: Run) -> Any:
-        if isinstance(self.measure, str):
+        ensemble = ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False))
+        results = ensemble.results()
+        if callable(self.measure):
+            values = jnp.stack([self._called(ensemble.cell(i)) for i in range(cells)], axis=1)
+        elif isinstance(self.measure, Success):
+            [values] = self.measure.judge(results, self.layout).values()
+        else:
             # A diverged replica has no value to average, and leaving it out would bias the rest.
-            return jnp.where(run.diverged, np.nan, getattr(run, self.measure))
-        if isinstance(self.measure, Success):
-            [succeeded] = self.measure.judge(run.ensemble.results(), self.layout).values()
-            return succeeded
-        return self.measure(run)
+            values = jnp.where(results["diverged"], np.nan, results[self.measure])
+        values = jnp.asarray(values, self.layout.dtype)
+        return Scores(values.reshape(-1, cells), results["diverged"].reshape(-1, cells))
+
+    def _called(self, cell: Ensemble) -> Any:
+        """A user's measure sees one cell at a time, so its own ensemble statistics hold."""
+        values = jnp.asarray(self.measure(Run.of(cell)))
+        if values.shape != (self.replicas,):
+            raise ValueError(f"measure must give one number for each replica, got {values.shape}")
+        return values

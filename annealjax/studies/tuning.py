@@ -115,7 +115,7 @@ class Tuner:
         )
         self.start = annealer if knots is None else _with_knots(annealer, knots, trial.steps)
         self.prepared = trial.prepared(self.start)
-        self.coordinates = Coordinates(hyperparameters.chosen(self.prepared, names))
+        self.coordinates = Coordinates(self.prepared, names, trial.steps)
         if knots is not None and "temperature" not in self.coordinates.start:
             raise ValueError("knots are for learning the schedule: add 'temperature' to the names")
         size = sum(leaf.size for leaf in jax.tree.leaves(self.coordinates.start))
@@ -148,6 +148,8 @@ class Tuner:
             point = self.coordinates.limited(optax.apply_updates(point, updates))
         found = self._annealer(point)
         before, after = (self._test(each, progress) for each in (self.given, found))
+        if np.isnan(before.mean) and not before.diverged:
+            raise ValueError("the measure is NaN for some replica that did not diverge")
         improved = self._is_better(after, before)
         result = (found, before, after) if improved else (self.given, before, before)
         return Tuned(*result, improved, _history(rows))

@@ -8,6 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
+from jax.experimental import checkify
 
 from annealjax import checks
 from annealjax.engine.objective import as_tuple, one_number
@@ -35,10 +36,19 @@ def on_grid(
         return one_number(fun(x, *as_tuple(args)), x.dtype)
 
     with jax.enable_x64(True):
+        if len(box) == 1:
+            _check_one_coordinate(value, nodes[0])
         values = np.array(jax.lax.map(value, nodes, batch_size=min(_BATCH, len(nodes))))
     for node in nodes[~(values > -np.inf)][:1]:
         raise ValueError(f"the objective is NaN or -inf at {node}; narrow the bounds")
     return xr.DataArray(values.reshape(shape), list(zip("xyz", lines, strict=False)), name="value")
+
+
+def _check_one_coordinate(value: Callable[..., Any], node: np.ndarray) -> None:
+    """Elsewhere one pair bounds every coordinate, and JAX would quietly read x[1] as x[0]."""
+    error, _ = checkify.checkify(value, checkify.index_checks)(jax.numpy.asarray(node))
+    if error.get():
+        raise ValueError("the objective reads more than one coordinate: give a pair for each")
 
 
 def as_box(bounds: Any) -> np.ndarray:

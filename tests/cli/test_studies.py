@@ -88,3 +88,36 @@ def test_a_wrong_plot_is_refused_before_the_run(tmp_path, old, new, message):
     (tmp_path / "study.toml").write_text(PROBLEMS.replace(old, new))
     assert message in invoke("run", tmp_path / "study.toml", "--out", tmp_path / "out").stderr
     assert not (tmp_path / "out").exists()
+
+
+NEIGHBOURS = """
+start = [1.0]
+steps = 5
+args = [0.0]
+record = { trace = "position" }
+problem.a.objective = "a/model.py:f"
+problem.b.objective = "b/model.py:f"
+defaults = { step_size = 0.1, temperature = 0 }
+sweep.s = { method = "sa", k = { from = 0.1, to = 0.5, count = 5 } }
+plot.u = { kind = "landscape", sweeps = "b.s", bounds = [0, 2], select = { k = 0.3 } }
+"""
+
+
+def test_models_keep_their_own_neighbours_and_edits_are_noticed(tmp_path):
+    for folder, level in {"a": 0, "b": 100}.items():
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "level.py").write_text(f"LEVEL = {level}")
+        model = "from level import LEVEL\ndef f(x, k): return (x[0] - 1) ** 2 + LEVEL + k"
+        (tmp_path / folder / "model.py").write_text(model)
+    path, out = tmp_path / "study.toml", tmp_path / "out"
+    path.write_text(NEIGHBOURS)
+    assert invoke("run", path, "--out", out).exit_code == 0
+    results = {name: xr.load_dataset(out / f"{name}.nc") for name in ("a.s", "b.s")}
+    assert [data["value"].min() for data in results.values()] == pytest.approx([0.1, 100.1])
+    [(_, figure)] = figures.drawn(Study(path), results)
+    assert figure.axes[0].lines[0].get_ydata().min() == pytest.approx(100.3)
+    path.write_text(NEIGHBOURS.replace("plot.u", "plot.renamed"))
+    assert "renamed.png" in invoke("plot", out).stdout
+    (tmp_path / "b/level.py").write_text("LEVEL = 7.25")
+    assert "level.py has changed" in invoke("plot", out).stderr
+    assert "a different study or objective" in invoke("run", path, "--out", out).stderr

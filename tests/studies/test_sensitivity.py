@@ -2,6 +2,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 from scipy import stats
 
@@ -120,10 +121,8 @@ def test_expectation_differentiates_a_users_parametrisation(transform):
         return aj.expectation(quadratic, 0.0, annealer, steps=40, **options)
 
     schedule = Schedule(jnp.float32(-1), jnp.ones(2))
-    value, (slopes, by_stiffness) = transform(jax.value_and_grad(spread, (0, 1)))(schedule, 2.0)
-    expected = np.exp(-1) / 2
-    found = value, slopes.log_temperature, by_stiffness
-    np.testing.assert_allclose(found, [expected, expected, -expected / 2], rtol=0.05)
+    value, slopes = transform(jax.value_and_grad(spread))(schedule, 2.0)
+    np.testing.assert_allclose([value, slopes.log_temperature], np.exp(-1) / 2, rtol=0.05)
     np.testing.assert_allclose(slopes.unused, 0, atol=1e-6)
 
 
@@ -137,8 +136,31 @@ def test_expectation_uses_the_default_estimator_in_both_modes():
     assert found.mean < -3 * found.stderr
     assert abs(jax.grad(mean)(0.0) - found.mean) < 3 * found.stderr
     assert jax.jvp(mean, (0.0,), (1.0,))[1] == pytest.approx(float(jax.grad(mean)(0.0)), rel=1e-5)
-    with pytest.raises(TypeError, match="no slope in the start"):
-        jax.grad(lambda x: aj.expectation(wells, x, KSA, steps=1))(jnp.ones(2))
+    for other in (
+        lambda c: aj.expectation(wells, c * START, KSA, steps=1),
+        lambda c: aj.expectation(quadratic, START, KSA, steps=1, args=c),
+        lambda c: aj.expectation(lambda x: c * wells(x), START, KSA, steps=1),
+    ):
+        with pytest.raises(TypeError, match="only in the annealer"):
+            jax.grad(other)(1.0)
+
+
+def test_a_decay_rate_moves_by_its_effect_and_not_by_its_size():
+    def mean(rate, function):
+        annealer = aj.sa(step_size=0.05, temperature=optax.exponential_decay(1.0, 1, rate))
+        return function(quadratic, 1.0, annealer, steps=200, replicas=256)
+
+    pathwise = jax.grad(mean)(0.99, lambda *a, **k: aj.anneal(*a, **k).value.mean())
+    assert jax.grad(mean)(0.99, aj.expectation) == pytest.approx(float(pathwise), rel=0.01)
+
+
+def test_a_measure_sees_one_ensemble_at_a_time():
+    options = {
+        "steps": 50,
+        "replicas": 100,
+        "measure": lambda run: run.value < np.median(run.value),
+    }
+    assert aj.sensitivity(wells, START, KSA, "step_size", **options)["step_size"].mean == 0
 
 
 def test_the_slope_in_a_schedules_own_arrays():

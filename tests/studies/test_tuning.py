@@ -1,3 +1,5 @@
+import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
@@ -73,11 +75,27 @@ def test_it_learns_a_schedule_and_a_matrix():
     assert tuned.history["setting.matrix"].shape == (10, 2, 2)
 
 
+class Geometric(eqx.Module):
+    first: jax.Array
+    rate: jax.Array
+
+    def __call__(self, step):
+        return self.first * self.rate**step
+
+
+def test_it_tunes_a_users_schedule():
+    annealer = aj.sa(step_size=0.1, temperature=Geometric(jnp.array(1.0), jnp.array(0.999)))
+    tuned = aj.tune(quadratic, 1.0, annealer, "temperature", steps=200, replicas=64)
+    learned = tuned.annealer.settings["temperature"]
+    assert 0 < learned.first < 0.5 and 0.9 < learned.rate < 0.999
+
+
 @settings(max_examples=25)
 @given(st.lists(st.floats(-1e3, 1e3), min_size=10, max_size=10))
 def test_any_step_leaves_the_settings_valid(moves):
     matrix = np.float32([[2, 1, 0], [-1, 1, 0.3], [0.5, 0, 0.4]])
-    coordinates = Coordinates({"matrix": matrix, "energy": np.float32(0.5)})
+    annealer = aj.gle(step_size=1, energy=0.5, matrix=matrix).prepared(np.float32)
+    coordinates = Coordinates(annealer, ["matrix", "energy"], steps=1)
     start = coordinates.start
     np.testing.assert_allclose(coordinates.natural(start)["matrix"], matrix, atol=1e-6)
     moved = {

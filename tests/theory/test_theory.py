@@ -187,6 +187,7 @@ COOLING, ADAPTIVE = aj.gle(step_size=1, energy=1), aj.iaksa(step_size=1, tempera
         (lambda: theory.critical_height(choi, [CIRCLE] * 4), "one to three"),
         (lambda: theory.critical_height(choi, (0, np.inf)), "finite bounds"),
         (lambda: theory.critical_height(jnp.log, (-1, 1)), "NaN or -inf at"),
+        (lambda: theory.critical_height(lambda x: x[0] * x[1], (0, 1)), "more than one coordinate"),
         (lambda: theory.best_energy(1, 0.1, slack=0.2), "slack must be below"),
         (lambda: theory.spectral_gap(COOLING), "one positive temperature"),
         (lambda: theory.spectral_gap(ADAPTIVE), "only sa, ksa and gle"),
