@@ -59,7 +59,9 @@ class Budget(NamedTuple):
         kinetic = jnp.where(step > 0, annealer.dynamics.kinetic_energy(point.state.dynamics), 0)
         energy = height + kinetic - _smaller(_MARGIN * height, self.overshoot)
         # The 1 allows for rounding in an objective that cancels to zero at its minimum.
-        return energy < _MARGIN * self._supply(point, lowest, self.hottest) + 1
+        limit = _MARGIN * self._supply(point, lowest, self.hottest) + 1
+        # XLA computes a quotient once, where it would repeat a comparison for each array it guards.
+        return energy / limit < 1
 
     def _supply(self, point: Point, lowest: Array, temperature: Array) -> Array:
         variables = sum(leaf.size for leaf in jax.tree.leaves((point.position, point.state)))

@@ -68,18 +68,16 @@ def replica_key(words: Array, replica: Array, stream: Array) -> tuple[Array, Arr
     return threefry((words[0], words[1]), *counter, _KEY_ROUNDS)
 
 
-def normal(key: tuple[Array, Array], step: Array, shape: tuple[int, ...], dtype: Any) -> Array:
+def normal(key: Pairs, step: Array, shape: tuple[int, ...], dtype: Any) -> Array:
     """One step's standard normals. Float32 and float64 give the same draws, to rounding."""
-    return interleave(normal_pairs(key, step, math.prod(shape), dtype), shape)
+    first, second = random_words(key, step, math.prod(shape))
+    return interleave(box_muller(first, second, np.dtype(dtype)), shape)
 
 
-def normal_pairs(key: tuple[Array, Array], step: Array, size: int, dtype: Any) -> Pairs:
-    """The normals of the even coordinates, and of the odd ones."""
+def random_words(key: Pairs, step: Array, size: int) -> Pairs:
+    """Two words for each pair of coordinates."""
     pairs = np.arange((size + 1) // 2, dtype=np.uint32)
-    words = threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
-    # Without the barrier, XLA would compute the words again for each use of them.
-    first, second = lax.optimization_barrier(words)
-    return box_muller(first, second, np.dtype(dtype))
+    return threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
 
 
 def interleave(pairs: Pairs, shape: tuple[int, ...]) -> Array:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from annealjax.engine import noise
 from annealjax.engine.divergence import Budget, Point
@@ -65,15 +65,15 @@ class Simulation(eqx.Module):
         )
         return replica._replace(tally=self.recorder.start(self.first_snapshot(replica)))
 
-    def draw(self, step: Array, replica: Replica) -> noise.Pairs:
-        """The replica's standard normals for a step."""
-        position = replica.point.position
-        shape = self.annealer.dynamics.noise_shape(position.shape)
-        return noise.normal_pairs(replica.key, step, math.prod(shape), position.dtype)
+    def random_words(self, step: Array, replica: Replica) -> noise.Pairs:
+        """The random bits behind the replica's noise at a step."""
+        shape = self.annealer.dynamics.noise_shape(replica.point.position.shape)
+        return noise.random_words(replica.key, step, math.prod(shape))
 
     def step(self, row: Row, replica: Replica, draw: noise.Pairs | None = None) -> Replica:
         """Move, evaluate, and keep the new point if it is sound. `draw` is this step's noise."""
-        draw = draw or self.draw(row.step, replica)
+        dtype = replica.best_value.dtype
+        draw = draw or noise.box_muller(*self.random_words(row.step, replica), dtype)
         running = replica.diverged_step < 0
         point, moved = self.propose(row, replica, draw, running)
         temperature = row.coefficients.temperature
@@ -81,8 +81,7 @@ class Simulation(eqx.Module):
             self.annealer, temperature, replica.point, replica.best_value
         )
         plausible = budget.covers(self.annealer, row.step, point, replica.best_value)
-        # The barrier stops XLA from repeating the test for each array that it guards.
-        sound = lax.optimization_barrier(moved & plausible)
+        sound = moved & plausible
         better = sound & (point.value < replica.best_value)
         replica = replica._replace(
             point=_where(sound, point, replica.point),

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from annealjax.engine import cells, shielding
+from annealjax.engine import cells, noise, shielding
 from annealjax.engine.backends import lanewise
 from annealjax.engine.replica import Replica, Row, Simulation
 
@@ -44,13 +44,16 @@ class Lanes(NamedTuple):
         step = shielding.differentiated_as(_mapped(Simulation.step, self._vmap), twin)
         return step(self.simulation, self.cell_of_lane, row, replicas, self._draw(row, replicas))
 
-    def _draw(self, row: Row, replicas: Replica) -> Any:
-        """The noise, computed once and not again for each use of it."""
-        noise = partial(self._call, Simulation.draw, row.step, replicas)
+    def _draw(self, row: Row, replicas: Replica) -> noise.Pairs:
+        words = self._once(partial(self._call, Simulation.random_words, row.step, replicas), row)
+        return self._once(partial(noise.box_muller, *words, replicas.best_value.dtype), row)
+
+    def _once(self, compute: Callable[[], Any], row: Row) -> Any:
+        """A result that XLA would otherwise compute again for each use of it."""
         if not (self.on_cpu and OLD_XLA):
-            return lax.optimization_barrier(noise())
+            return lax.optimization_barrier(compute())
         # This XLA ignores barriers, but it cannot fuse across a branch that is always taken.
-        return lax.cond(row.step >= 0, noise, lambda: jax.tree.map(jnp.zeros_like, noise()))
+        return lax.cond(row.step >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, compute()))
 
     def _record(self, trace: list[Array], slot: Array, row: Row, replicas: Replica) -> list[Array]:
         observed = lax.cond(
