@@ -45,8 +45,9 @@ class Lanes(NamedTuple):
         return step(self.simulation, self.cell_of_lane, row, replicas, self._draw(row, replicas))
 
     def _draw(self, row: Row, replicas: Replica) -> noise.Pairs:
-        words = self._once(partial(self._call, Simulation.random_words, row.step, replicas), row)
-        return self._once(partial(noise.box_muller, *words, replicas.best_value.dtype), row)
+        words = partial(self._call, Simulation.random_words, row.step, replicas)
+        first, second = self._once(words, row)
+        return self._once(partial(noise.box_muller, first, second, replicas.best_value.dtype), row)
 
     def _once(self, compute: Callable[[], Any], row: Row) -> Any:
         """A result that XLA would otherwise compute again for each use of it."""
