@@ -23,7 +23,7 @@ class TunedSweep(Sweep):
                 f"tune starts from one setting, but {self.grid.axes[0].name} has several"
             )
         trial = Trial(self.problem, self.steps, self.success or "value", self.backend)
-        self.tuner = Tuner(trial, self.grid.annealer, **options.model_dump())
+        self.tuner = Tuner(trial, self.grid.annealer, optimizer=None, **options.model_dump())
 
     @property
     def work(self) -> int:

@@ -101,18 +101,16 @@ class Tuner:
         trial: Trial,
         annealer: Annealer,
         names: str | Iterable[str],
-        iterations: int = 20,
-        optimizer: optax.GradientTransformation | None = None,
-        width: float = 0.3,
-        directions: int | None = None,
-        knots: int | None = None,
-        test_replicas: int | None = None,
+        iterations: int,
+        optimizer: optax.GradientTransformation | None,
+        width: float,
+        directions: int | None,
+        knots: int | None,
+        test_replicas: int | None,
     ) -> None:
         self.trial, self.given, self.width = trial, annealer, float(checks.positive("width", width))
         self.iterations = checks.count("iterations", iterations)
-        self.optimizer = optimizer or optax.adam(
-            optax.cosine_decay_schedule(0.4, self.iterations), 0.5
-        )
+        self.optimizer = optax.with_extra_args_support(optimizer or _adam(self.iterations))
         self.start = annealer if knots is None else _with_knots(annealer, knots, trial.steps)
         self.prepared = trial.prepared(self.start)
         self.coordinates = Coordinates(self.prepared, names, trial.steps)
@@ -136,23 +134,29 @@ class Tuner:
 
     def run(self, progress: Progress) -> Tuned:
         """Search, and then compare the result with the start."""
-        point, rows = self.coordinates.start, []
-        state = self.optimizer.init(point)
-        for iteration in range(self.iterations):
-            slope, scores = self._slope(point, iteration, progress)
-            rows.append((self.coordinates.natural(point), scores))
-            value = self.sign * scores.values.mean()
-            updates, state = optax.with_extra_args_support(self.optimizer).update(
-                slope, state, point, value=value
-            )
-            point = self.coordinates.limited(optax.apply_updates(point, updates))
+        point, history = self._search(progress)
         found = self._annealer(point)
         before, after = (self._test(each, progress) for each in (self.given, found))
         if np.isnan(before.mean) and not before.diverged:
             raise ValueError("the measure is NaN for some replica that did not diverge")
         improved = self._is_better(after, before)
         result = (found, before, after) if improved else (self.given, before, before)
-        return Tuned(*result, improved, _history(rows))
+        return Tuned(*result, improved, history)
+
+    def _search(self, progress: Progress) -> tuple[Any, xr.Dataset]:
+        point, rows = self.coordinates.start, []
+        state = self.optimizer.init(point)
+        for iteration in range(self.iterations):
+            slope, scores = self._slope(point, iteration, progress)
+            score, failed = scores.values.mean(), scores.diverged.sum()
+            # The stand-in for a diverged replica's value steers the search, but is no result.
+            shown = np.nan if failed and isinstance(self.trial.measure, str) else score
+            rows.append(
+                {"score": shown, "failed": failed, "setting": self.coordinates.natural(point)}
+            )
+            updates, state = self.optimizer.update(slope, state, point, value=self.sign * score)
+            point = self.coordinates.limited(optax.apply_updates(point, updates))
+        return point, _history(rows)
 
     def _fresh(self, round_: int, **changes: Any) -> Trial:
         key = noise.jax_key(noise.key_words(self.trial.problem.key))
@@ -196,6 +200,11 @@ class Tuner:
         return self.sign * after.mean < self.sign * before.mean
 
 
+def _adam(iterations: int) -> optax.GradientTransformation:
+    """With little momentum, since the steps are few and long."""
+    return optax.adam(optax.cosine_decay_schedule(0.4, iterations), b1=0.5)
+
+
 def _with_knots(annealer: Annealer, count: int, steps: int) -> Annealer:
     """Knots on the annealer's own cooling, closest at the start, where it changes fastest."""
     places = np.unique(np.round(steps * np.linspace(0, 1, checks.count("knots", count, 2)) ** 2))
@@ -206,23 +215,15 @@ def _with_knots(annealer: Annealer, count: int, steps: int) -> Annealer:
 def _penalized(values: Array) -> Array:
     """A run with no score counts as worse than any other, so the search moves away from it."""
     finite = jnp.isfinite(values)
-    worst, best = (
-        jnp.max(values, where=finite, initial=-np.inf),
-        jnp.min(values, where=finite, initial=np.inf),
-    )
+    worst = jnp.max(values, where=finite, initial=-np.inf)
+    best = jnp.min(values, where=finite, initial=np.inf)
     return jnp.where(finite, values, jnp.where(finite.any(), 2 * worst - best, 0))
 
 
-def _history(rows: list[tuple[Any, Scores]]) -> xr.Dataset:
-    settings = jax.tree.map(lambda *values: np.stack(values), *(setting for setting, _ in rows))
-    variables = {
-        "score": ("iteration", [float(scores.values.mean()) for _, scores in rows]),
-        "failed": ("iteration", [int(scores.diverged.sum()) for _, scores in rows]),
-    }
-    for path, values in jax.tree.leaves_with_path(settings):
-        name = "setting." + jax.tree_util.keystr(path, simple=True, separator=".")
-        variables[name] = (
-            ["iteration", *(f"{name}.axis_{i}" for i in range(values.ndim - 1))],
-            values,
-        )  # type: ignore[assignment]
+def _history(rows: list[dict[str, Any]]) -> xr.Dataset:
+    columns, variables = jax.tree.map(lambda *values: np.stack(values), *rows), {}
+    for path, values in jax.tree.leaves_with_path(columns):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        own = [f"{name}.axis_{index}" for index in range(values.ndim - 1)]
+        variables[name] = xr.Variable(["iteration", *own], values)
     return xr.Dataset(variables, {"iteration": np.arange(len(rows))})
