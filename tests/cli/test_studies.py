@@ -66,10 +66,10 @@ def test_problems_retests_and_the_summary(tmp_path):
         tuned["success_rate"].iloc[0] == tuned["success_rate"].max() > tuned["success_rate"].min()
     )
     assert (again.energy, again.friction) == ("'=hot", tuned["friction"].iloc[0])
-    annealer = aj.ksa(step_size=0.1, energy=3, friction=again.friction)
-    fresh = aj.anneal(aj.objectives.choi, [1.7], annealer, steps=300, replicas=40, key=1)
+    annealer, axes = aj.ksa(step_size=0.1, energy=1), {"energy": [3], "friction": [again.friction]}
+    fresh = aj.sweep(aj.objectives.choi, [1.7], annealer, axes, steps=300, replicas=40, key=1)
     stored = xr.load_dataset(tmp_path / "two.kinetic.retest.nc")
-    np.testing.assert_allclose(stored["value"].squeeze(), fresh.value, atol=0.01)
+    np.testing.assert_array_equal(stored["value"], fresh["value"])
     (tmp_path / "study.toml").write_text(PROBLEMS.replace("two", "other"))
     assert invoke("run", tmp_path / "study.toml", "--out", tmp_path, "--overwrite").exit_code == 0
     assert not list(tmp_path.glob("two.*"))

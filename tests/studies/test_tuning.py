@@ -61,7 +61,7 @@ def test_it_backs_away_from_divergence():
     annealer = aj.sa(step_size=2.3, temperature=0.1)
     tuned = aj.tune(quadratic, 1.0, annealer, "step_size", steps=200, replicas=8, iterations=5)
     assert (tuned.before.diverged, tuned.after.diverged) == (64, 0)
-    assert np.isnan(tuned.history["score"][0]) and tuned.history["failed"][0] == 16
+    assert np.isnan(tuned.history["score"][0]) and tuned.history["failed"][0] == 8
 
 
 def test_it_learns_a_schedule_and_a_matrix():
