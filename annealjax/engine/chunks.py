@@ -41,7 +41,8 @@ def run_eagerly(
     outputs = plan.loop.outputs
     trace = [np.empty((len(points), *each.shape, lanes), each.dtype) for each in outputs]
     numbers = lanes * sum(math.prod(each.shape) for each in outputs)
-    capacity = min(len(points), plan.window, max(1, _TRACE_NUMBERS // max(numbers, 1)))
+    # This must not depend on the run's length: another size compiles to other rounding.
+    capacity = min(plan.window, max(1, _TRACE_NUMBERS // max(numbers, 1)))
     backend = kind(plan, simulation, replicas, capacity)
     pace = _Pace(_FIRST_CHUNK_OPERATIONS / (lanes * plan.loop.survey.operations))
     step = steps.start
