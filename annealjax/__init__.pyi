@@ -1,5 +1,6 @@
 from . import methods as methods
 from . import objectives as objectives
+from . import optax as optax
 from . import plots as plots
 from . import theory as theory
 from ._version import __version__ as __version__

@@ -20,7 +20,11 @@ def blocks(page, language):
 @pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python")], ids=lambda p: p.name)
 def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    exec(compile("\n".join(blocks(page, "python")), page.name, "exec"), {"__name__": "example"})
+    names = {"__name__": "example"}
+    for block in blocks(page, "python"):
+        if "from flax import nnx" in block:
+            pytest.importorskip("flax.nnx", reason="flax lags this JAX", exc_type=ImportError)
+        exec(compile(block, page.name, "exec"), names)
     plt.close("all")
 
 

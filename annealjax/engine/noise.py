@@ -16,6 +16,9 @@ from annealjax import checks, polynomials
 
 Pairs = tuple[Array, Array]
 
+MOST_NORMALS = 2**32
+"""In one step of one replica."""
+
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 # Threefry's authors know of no statistical flaw from 13 rounds on; 20 adds a margin.
 _KEY_ROUNDS, _NOISE_ROUNDS = 20, 13
@@ -68,10 +71,10 @@ def replica_key(words: Array, replica: Array, stream: Array) -> tuple[Array, Arr
     return threefry((words[0], words[1]), *counter, _KEY_ROUNDS)
 
 
-def normal(key: Pairs, step: Array, shape: tuple[int, ...], dtype: Any) -> Array:
-    """One step's standard normals. Float32 and float64 give the same draws, to rounding."""
-    first, second = random_words(key, step, math.prod(shape))
-    return interleave(box_muller(first, second, np.dtype(dtype)), shape)
+def normal(key: Pairs, step: Array, index: Array, dtype: Any) -> Array:
+    """A step's normals at these flat indices, each computed alone so that it needs no storage."""
+    words = threefry(key, step.astype(np.uint32), index >> np.uint32(1), _NOISE_ROUNDS)
+    return jnp.where(index & np.uint32(1) == 0, *box_muller(*words, np.dtype(dtype)))
 
 
 def random_words(key: Pairs, step: Array, size: int) -> Pairs:

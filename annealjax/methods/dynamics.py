@@ -178,6 +178,5 @@ class Kinetic(Inertial):
         return InertialCoefficients(self.kick_length(step), self.bath(identity, temperature))
 
     def middle(self, coefficients: InertialCoefficients, state: State, noise: Array) -> State:
-        velocity = state["velocity"]
-        row = thermalize(memory.NAMED["A1"], coefficients.bath, velocity[None], noise[None])
-        return {"velocity": row[0]}
+        velocity = thermalize(memory.NAMED["A1"], coefficients.bath, state["velocity"], noise)
+        return {"velocity": velocity}

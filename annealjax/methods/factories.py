@@ -40,6 +40,7 @@ class Method:
         self, name: str, dynamics: type[Dynamics], landscape: type[Landscape] | None, summary: str
     ) -> None:
         self.__name__, self.dynamics, self.landscape = name, dynamics, landscape
+        self.summary = summary
         # The pieces declare the keywords and their defaults; `help` shows them from here.
         defaults = _defaults(dynamics) | dict.fromkeys(cooling.KEYWORDS) | _defaults(landscape)
         self.keywords = tuple(name for name in KEYWORDS if name in defaults)

@@ -77,14 +77,10 @@ class Generalized(Inertial):
 
     def middle(self, coefficients: InertialCoefficients, state: State, noise: Array) -> State:
         # As rows that the matrices act on: a block sees Y as one row, a dense matrix as n.
-        y = state["velocity"].reshape(self.scaled_coupling().shape[1], -1)
-        z = state["memory"].reshape(memory.rows(self.matrix), -1)
+        y = state["velocity"] if self.is_dense else state["velocity"][None]
         schemes = {"splitting": self.splitting, "euler": self.euler, "leapfrog": self.leapfrog}
-        y, z = schemes[self.integrator](coefficients, y, z, noise.reshape(z.shape))
-        return {
-            "velocity": y.reshape(state["velocity"].shape),
-            "memory": z.reshape(state["memory"].shape),
-        }
+        y, z = schemes[self.integrator](coefficients, y, state["memory"], noise)
+        return {"velocity": y if self.is_dense else y[0], "memory": z}
 
     def splitting(
         self, coefficients: InertialCoefficients, y: Array, z: Array, noise: Array
@@ -130,4 +126,6 @@ def _rotate(rotation: Array, y: Array, z: Array, onto: Array) -> tuple[Array, Ar
 
 
 def _add_to_top(rows: Array, top: Array) -> Array:
+    if len(top) == len(rows):
+        return rows + top
     return jnp.concatenate([rows[: len(top)] + top, rows[len(top) :]])

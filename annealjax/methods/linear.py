@@ -13,10 +13,13 @@ _DOUBLINGS = 40
 
 
 def multiply(matrix: Array, rows: Array) -> Array:
-    """`matrix @ rows` in full precision on every device."""
+    """`matrix @ rows` in full precision on every device. A row may have any shape."""
+    if matrix.shape == (1, 1):
+        return matrix.reshape(()) * rows
     if matrix.shape[1] > _SMALL:
-        return jnp.matmul(matrix, rows, precision="highest")
-    terms = (matrix[:, j : j + 1] * rows[j : j + 1] for j in range(matrix.shape[1]))
+        return jnp.tensordot(matrix, rows, 1, precision="highest")
+    columns = matrix.reshape(*matrix.shape, *[1] * (rows.ndim - 1))
+    terms = (columns[:, j] * rows[j : j + 1] for j in range(matrix.shape[1]))
     return functools.reduce(operator.add, terms)
 
 

@@ -1,7 +1,7 @@
 """The matrices A and λ of generalized dynamics.
 
 The memory Z is stored as rows that A mixes: k rows of n for a k×k block, which acts on every
-coordinate alike, and m rows of 1 for a dense m×m matrix.
+coordinate alike, and m numbers for a dense m×m matrix.
 """
 
 from typing import Any

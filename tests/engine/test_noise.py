@@ -85,5 +85,8 @@ def test_a_draw_depends_only_on_key_replica_step_and_coordinate(draws, backend):
 
 def test_both_precisions_share_their_draws(x64):
     key = noise.replica_key(noise.key_words(1), jnp.int32(0), jnp.uint32(0))
-    narrow, wide = (noise.normal(key, jnp.int32(3), (999,), dtype) for dtype in ("f4", "f8"))
+    narrow, wide = (
+        noise.normal(key, jnp.int32(3), jnp.arange(999, dtype="u4"), dtype)
+        for dtype in ("f4", "f8")
+    )
     np.testing.assert_allclose(narrow, wide, atol=2e-5)

@@ -45,7 +45,8 @@ def bumpy(x):
 
 def follow(reference, steps, size):
     key = noise.replica_key(noise.key_words(5), jnp.int32(0), jnp.uint32(0))
-    draws = jax.jit(jax.vmap(lambda n: noise.normal(key, n, (size,), float)))(jnp.arange(steps))
+    index = jnp.arange(size, dtype="u4")
+    draws = jax.jit(jax.vmap(lambda n: noise.normal(key, n, index, float)))(jnp.arange(steps))
     for n, xi in enumerate(np.array(draws)):
         x = reference.x
         reference.step(n, np.sum(x**2 / 4 + np.cos(3 * x)), x / 2 - 3 * np.sin(3 * x), xi)

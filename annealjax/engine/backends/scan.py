@@ -8,13 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from annealjax.engine import cells, noise, shielding
+from annealjax.engine import barrier, cells, noise, shielding
 from annealjax.engine.backends import lanewise
 from annealjax.engine.replica import Replica, Row, Simulation
 
 # The fewest lanes that XLA's CPU loops vectorise well.
 VECTOR = 32
-OLD_XLA = jax.__version_info__ < (0, 12)
 
 Carried = tuple[Replica, list[Array]]
 
@@ -46,15 +45,9 @@ class Lanes(NamedTuple):
 
     def _draw(self, row: Row, replicas: Replica) -> noise.Pairs:
         words = partial(self._call, Simulation.random_words, row.step, replicas)
-        first, second = self._once(words, row)
-        return self._once(partial(noise.box_muller, first, second, replicas.best_value.dtype), row)
-
-    def _once(self, compute: Callable[[], Any], row: Row) -> Any:
-        """A result that XLA would otherwise compute again for each use of it."""
-        if not (self.on_cpu and OLD_XLA):
-            return lax.optimization_barrier(compute())
-        # This XLA ignores barriers, but it cannot fuse across a branch that is always taken.
-        return lax.cond(row.step >= 0, compute, lambda: jax.tree.map(jnp.zeros_like, compute()))
+        first, second = barrier.once(words, row.step, self.on_cpu)
+        normals = partial(noise.box_muller, first, second, replicas.best_value.dtype)
+        return barrier.once(normals, row.step, self.on_cpu)
 
     def _record(self, trace: list[Array], slot: Array, row: Row, replicas: Replica) -> list[Array]:
         observed = lax.cond(

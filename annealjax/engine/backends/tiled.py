@@ -10,7 +10,8 @@ import numpy as np
 from annealjax import tracing
 from annealjax.engine import cores
 from annealjax.engine.backends.base import Backend
-from annealjax.engine.backends.scan import OLD_XLA, VECTOR, take_chunk
+from annealjax.engine.backends.scan import VECTOR, take_chunk
+from annealjax.engine.barrier import OLD_XLA
 from annealjax.engine.replica import Replica, Row, Simulation
 from annealjax.fused import Loop
 

@@ -1,0 +1,133 @@
+"""An annealer's step as an optax transformation."""
+
+import zlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from annealjax.engine import noise
+from annealjax.engine.ensemble import check_annealer
+from annealjax.methods import Annealer
+from annealjax.methods.annealer import Coefficients
+from annealjax.optax import routes
+
+Optimizer = optax.GradientTransformationExtraArgs
+
+
+class AnnealingState(NamedTuple):
+    """The state of an annealing optimizer.
+
+    Attributes:
+        count: The updates made so far.
+        key: The two words of the noise's key, as plain integers that any serialiser can store.
+        variables: The dynamics' "velocity", "memory" or "noise".
+        landscape: The running minimum, as "threshold", for the methods that keep one.
+    """
+
+    count: Array
+    key: Array
+    variables: dict[str, Any]
+    landscape: dict[str, Array]
+
+
+class Stage(NamedTuple):
+    """An annealer as it stands at one update."""
+
+    annealer: Annealer
+    coefficients: Coefficients
+    forgetting: Any = 0.0
+    """The share of the way to each higher value by which the running minimum rises."""
+
+
+StageAt = Callable[[Array, int, np.dtype], Stage]
+
+
+def from_annealer(annealer: Annealer, *, key: Any) -> Optimizer:
+    """Any `Annealer`, tuned or of your own dynamics, as an optax optimizer.
+
+    With the same key it takes the path of `anneal`'s first replica, to rounding.
+    """
+    check_annealer(annealer)
+
+    def stage_at(count: Array, dimension: int, dtype: np.dtype) -> Stage:
+        prepared = annealer.prepared(dtype)
+        return Stage(prepared, prepared.coefficients(count, dimension))
+
+    return optimizer(annealer, stage_at, key, replica_of=lambda _: 0)
+
+
+def checksum_of_paths(params: Any) -> int:
+    """A replica's number for a tree, so that the parts of a partition get different noise."""
+    paths = [jax.tree_util.keystr(path) for path, _ in jax.tree.leaves_with_path(params)]
+    return zlib.crc32("".join(paths).encode())
+
+
+def optimizer(
+    kind: Annealer, stage_at: StageAt, key: Any, replica_of: Callable[[Any], int]
+) -> Optimizer:
+    """The transformation for annealers that differ from `kind` only in their numbers."""
+    words, route = noise.key_words(key), routes.route_for(kind.dynamics)
+
+    def init(params: Any) -> AnnealingState:
+        own_key = noise.replica_key(jnp.asarray(words), np.uint32(replica_of(params)), np.uint32(0))
+        dtype = routes.precision(params)
+        highest = jnp.full((), jnp.finfo(dtype).max, dtype)
+        return AnnealingState(
+            count=jnp.zeros((), np.int32),
+            key=jnp.stack(own_key),
+            variables=route.init(kind.dynamics, params),
+            landscape=kind.landscape.init(highest) if kind.landscape else {},
+        )
+
+    def update(
+        updates: Any, state: AnnealingState, params: Any = None, *, value: Any = None, **_: Any
+    ) -> tuple[Any, AnnealingState]:
+        gradients = jax.tree.map(_as_gradient, updates)
+        dimension = sum(leaf.size for leaf in jax.tree.leaves(gradients))
+        dtype = routes.precision(gradients)
+        loss = _as_loss(value, dtype) if kind.landscape else None
+        return _advance(stage_at(state.count, dimension, dtype), state, gradients, loss)
+
+    return Optimizer(init, update)
+
+
+@jax.jit
+def _advance(stage: Stage, state: AnnealingState, gradients: Any, loss: Any) -> Any:
+    annealer, coefficients, forgetting = stage
+    risen = {
+        name: jnp.where(loss > lowest, lowest + forgetting * (loss - lowest), lowest)
+        for name, lowest in state.landscape.items()
+    }
+    force, landscape = annealer.force(coefficients.temperature, risen, loss, None)  # type: ignore[arg-type]
+    step = routes.Step(annealer.dynamics, coefficients.dynamics, force)
+    route = routes.route_for(annealer.dynamics)
+    updates, variables = route.step(step, state.variables, gradients, state.key, state.count)
+    landscape = optax.tree.cast_like(landscape, state.landscape)
+    count = optax.safe_increment(state.count)
+    return updates, AnnealingState(count, state.key, variables, landscape)
+
+
+def _as_gradient(leaf: Any) -> Array:
+    dtype = jnp.result_type(leaf)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise TypeError(f"annealing moves real floating-point parameters, but one is {dtype}")
+    return jnp.asarray(leaf, dtype)
+
+
+def _as_loss(value: Any, dtype: np.dtype) -> Array:
+    """One number. An infinite one becomes NaN, which a landscape passes over."""
+    if value is None:
+        raise ValueError(
+            "this method needs the loss: call tx.update(grads, state, params, value=loss), or "
+            "optimizer.update(model, grads, value=loss) in flax NNX. TrainState.apply_gradients, "
+            "optax.lookahead and a MultiSteps inside optax.chain do not pass it on"
+        )
+    if np.size(value) != 1:
+        raise ValueError(f"value must be the loss as one number, got shape {np.shape(value)}")
+    loss = jnp.asarray(value, dtype).reshape(())
+    return jnp.where(jnp.isfinite(loss), loss, jnp.nan)
