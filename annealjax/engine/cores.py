@@ -9,6 +9,9 @@ from typing import TypeVar
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
+# Handing a task to a thread takes about as long as this many vector operations.
+_SMALLEST_TASK = 10**6
+
 
 def count() -> int:
     """How many cores this process may use."""
@@ -22,10 +25,10 @@ def share(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]
     return list(map(work, tasks) if len(tasks) == 1 else _pool(os.getpid()).map(work, tasks))
 
 
-def split(total: int, parts: int) -> list[range]:
-    """At most `parts` ranges of nearly equal length that cover range(total)."""
-    parts = max(1, min(parts, total))
-    return [range(total * i // parts, total * (i + 1) // parts) for i in range(parts)]
+def tasks(blocks: int, operations: int, per_core: int) -> list[range]:
+    """Ranges of nearly equal length that cover some blocks, each of so many operations."""
+    parts = max(1, min(blocks * operations // _SMALLEST_TASK, per_core * count(), blocks))
+    return [range(blocks * i // parts, blocks * (i + 1) // parts) for i in range(parts)]
 
 
 @cache

@@ -4,16 +4,19 @@ import ctypes
 import math
 import threading
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
-from annealjax.fused import llvm
 from annealjax.fused.loop import Buffer, Loop, Program
 from annealjax.fused.processor import Processor, compile_function, host
+from annealjax.fused.rolled_llvm import RolledWriter
+from annealjax.fused.unrolled_llvm import UnrolledWriter
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6)
 _ALIGNMENT = 64
+_MOST_UNROLLED = 15_000
 _COMPILING = threading.Lock()
 
 
@@ -22,26 +25,37 @@ def _vectors_in_a_block(program: Program) -> int:
     return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
 
 
+def is_rolled(loop: Loop) -> bool:
+    """Whether a loop's arrays stay in loops, because unrolling would take too long."""
+    survey = loop.survey
+    return survey.operations > max(_MOST_UNROLLED, 2 * survey.instructions)
+
+
 class Kernel:
     """A loop as machine code. Calls release the GIL, so threads can share out the blocks."""
 
     def __init__(self, loop: Loop, processor: Processor | None = None) -> None:
-        self.processor, self.program = processor or host(), loop.program()
-        self.buffers, self.size = self.program.buffers, len(self.program.step)
-        width = self.processor.vector_bytes // loop.widest_state
-        self.lanes = width * _vectors_in_a_block(self.program)
-        self._compiled: dict[bool, tuple[Any, Any]] = {}
+        self.processor, self.buffers = processor or host(), loop.buffers
+        self.program = loop.rolled() if is_rolled(loop) else loop.program()
+        self.size = int(loop.survey.operations)
+        self.lanes = self.processor.vector_bytes // loop.widest_state
+        if isinstance(self.program, Program):
+            self.lanes *= _vectors_in_a_block(self.program)
+        self._compiled: dict[bool, tuple[Any, ...]] = {}
         self._function(careful=False)
 
     def _function(self, careful: bool) -> Any:
         """The machine code. Most runs never need the careful kernel, so it compiles on demand."""
         with _COMPILING:
             if careful not in self._compiled:
-                text = llvm.module_text(
-                    self.program, self.lanes, self.processor.architecture, careful
+                writer = (
+                    UnrolledWriter(self.program, self.lanes, careful)
+                    if isinstance(self.program, Program)
+                    else RolledWriter(self.program, self.lanes)
                 )
+                text = writer.module_text(self.processor.architecture)
                 address, engine = compile_function(text, "kernel", self.processor)
-                self._compiled[careful] = _SIGNATURE(address), engine
+                self._compiled[careful] = _SIGNATURE(address), engine, writer.tables
         return self._compiled[careful][0]
 
     def blocked(self, array: np.ndarray) -> np.ndarray:
@@ -49,7 +63,7 @@ class Kernel:
         lanes = array.shape[-1]
         rows = np.reshape(array, (-1, lanes))
         whole, rest = divmod(lanes, self.lanes)
-        blocks = _aligned((whole + bool(rest), len(rows), self.lanes), array.dtype)
+        blocks = aligned((whole + bool(rest), len(rows), self.lanes), array.dtype)
         by_row = blocks.transpose(1, 0, 2)
         by_row[:, :whole] = rows[:, : lanes - rest].reshape(len(rows), whole, self.lanes)
         if rest:
@@ -64,7 +78,7 @@ class Kernel:
 
     def empty_output(self, buffer: Buffer, slots: int, blocks: int) -> np.ndarray:
         """Room for an output at each of some slots."""
-        return _aligned((slots, blocks, math.prod(buffer.shape), self.lanes), buffer.dtype)
+        return aligned((slots, blocks, math.prod(buffer.shape), self.lanes), buffer.dtype)
 
     def cyclic(self, array: np.ndarray) -> np.ndarray:
         """Varied values of shape (..., cells), repeated so that any block can read them."""
@@ -96,7 +110,13 @@ class Kernel:
         return run
 
 
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+@lru_cache(maxsize=128)
+def compiled(loop: Loop) -> Kernel:
+    """The kernel of a loop, compiled once."""
+    return Kernel(loop)
+
+
+def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
     """An empty array that starts on a cache line, so that no vector straddles two."""
     size = math.prod(shape) * dtype.itemsize
     raw = np.empty(size + _ALIGNMENT, np.uint8)

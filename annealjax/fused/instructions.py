@@ -72,11 +72,25 @@ class Writer:
     @contextmanager
     def counting(self, first: str, last: str) -> Iterator[str]:
         """A loop over a range that is not empty."""
+        with self.folding(first, last, "", []) as (index, _):
+            yield index
+
+    @contextmanager
+    def folding(
+        self, first: str, last: str, kind: str, starts: list[str]
+    ) -> Iterator[tuple[str, list[str]]]:
+        """A loop that carries values of one type. Its body puts their next values in the list."""
         before, top, bottom, after = self.block, self.label(), self.label(), self.label()
         self.lines.append(f"br label %{top}")
         self.begin(top)
         index = self.value(f"phi i64 [{first}, %{before}], [%next.{top}, %{bottom}]")
-        yield index
+        carried = [
+            self.value(f"phi {kind} [{start}, %{before}], [%carried{i}.{top}, %{bottom}]")
+            for i, start in enumerate(starts)
+        ]
+        yield index, carried
+        for i, name in enumerate(carried):
+            self.lines.append(f"%carried{i}.{top} = bitcast {kind} {name} to {kind}")
         self.lines.append(f"br label %{bottom}")
         self.begin(bottom)
         self.lines.append(f"%next.{top} = add i64 {index}, 1")

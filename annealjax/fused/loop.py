@@ -14,26 +14,12 @@ import jax
 import numpy as np
 
 from annealjax.fused import schedule
+from annealjax.fused.buffers import Buffer, Place
+from annealjax.fused.roll import roll
 from annealjax.fused.scalar import Graph, Scalar
+from annealjax.fused.stages import Memory, Repeat, Stage
 from annealjax.fused.survey import Survey, survey
 from annealjax.fused.unroll import unroll
-
-
-class Buffer(NamedTuple):
-    """One array that a kernel reads or writes, as a single lane and step see it."""
-
-    role: str
-    """'state', 'constant', 'row' or 'output'."""
-    shape: tuple[int, ...]
-    dtype: np.dtype
-    varied: bool = False
-
-
-class Place(NamedTuple):
-    """One element of one buffer."""
-
-    buffer: int
-    element: int
 
 
 class Program(NamedTuple):
@@ -55,6 +41,14 @@ class Program(NamedTuple):
     observation: list[Scalar]
     """Operations on the new state, which run only at steps that are recorded."""
     outputs: dict[Place, Scalar]
+
+
+class Rolled(NamedTuple):
+    """A loop as stages, which stay loops in the kernel."""
+
+    memory: Memory
+    step: list[Stage | Repeat]
+    observation: list[Stage | Repeat]
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,6 +85,12 @@ class Loop:
         total = survey(self.step)
         total.add(survey(self.observe))
         return total
+
+    def rolled(self) -> Rolled:
+        """The loop as stages."""
+        memory, inputs = Memory(list(self.buffers)), len(self.buffers) - len(self.outputs)
+        step = roll(self.step, memory, inputs, first_result=0)
+        return Rolled(memory, step, roll(self.observe, memory, inputs, first_result=inputs))
 
     def program(self) -> Program:
         """Unroll the loop."""

@@ -94,6 +94,11 @@ def gather_sources(shape: tuple, indices: Array, parameters: dict[str, Any]) -> 
     return np.asarray(lax.gather_p.bind(numbers, indices, **{**parameters, "fill_value": -1}))
 
 
+def gather_fill(equation: Any) -> Array:
+    """The one value that a gather reads outside its source."""
+    return np.array([equation.params["fill_value"] or 0], equation.outvars[0].aval.dtype)
+
+
 def scatter_targets(shape: tuple, indices: Array, updates: tuple, parameters: Any) -> Array:
     """For each element of a scatter's updates, the flat index that it writes, or -1 if dropped."""
     numbers = np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)

@@ -49,8 +49,27 @@ def _other_axes(x: Array, axes: Sequence[int]) -> list[int]:
     return [axis for axis in range(x.ndim) if axis not in axes]
 
 
+def reduced_rows(x: Array, axes: Sequence[int]) -> Array:
+    """x with one row for each result of a reduction."""
+    return _grouped(x, _other_axes(x, axes), axes)
+
+
+def matrices(x: Array, summed: tuple, batch: tuple) -> Array:
+    """An operand of a product as a batch of matrices, with the summed axes along their rows."""
+    return _grouped(x, batch, _other_axes(x, (*summed, *batch)), summed)
+
+
+def identity(operation: str, dtype: np.dtype) -> Any:
+    """The value that combining leaves anything else unchanged by."""
+    if operation in ("max", "min") and dtype.kind == "f":
+        return np.inf if operation == "min" else -np.inf
+    if operation in ("max", "min") and dtype.kind != "b":
+        return getattr(np.iinfo(dtype), "max" if operation == "min" else "min")
+    return ~dtype.type(0) if operation in ("and", "min") else int(operation == "prod")
+
+
 def _reduce(combine: Combine, x: Array, *, axes: tuple, **_: Any) -> list[Scalar]:
-    return [_fold(combine, list(row)) for row in _grouped(x, _other_axes(x, axes), axes)]
+    return [_fold(combine, list(row)) for row in reduced_rows(x, axes)]
 
 
 def _accumulate(combine: Combine, x: Array, *, axis: int, reverse: bool) -> Array:
@@ -71,15 +90,12 @@ def _locate(beats: str, x: Array, *, axes: tuple, index_dtype: Any) -> list[Scal
             best, index = select(wins, value, best), select(wins, i, index)
         return index
 
-    return [search(row) for row in _grouped(x, _other_axes(x, axes), axes)]
+    return [search(row) for row in reduced_rows(x, axes)]
 
 
 def _dot(
     left: Array, right: Array, *, dimension_numbers: Any, preferred_element_type: Any, **_: Any
 ) -> list[Scalar]:
-    def matrices(x: Array, summed: tuple, batch: tuple) -> Array:
-        return _grouped(x, batch, _other_axes(x, (*summed, *batch)), summed)
-
     def inner(row: Array, column: Array) -> Scalar:
         dtype = preferred_element_type or row[0].dtype
         multiply, add = ("and", "or") if dtype == np.bool_ else ("mul", "add")

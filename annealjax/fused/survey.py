@@ -11,6 +11,8 @@ from jax.extend import core
 from annealjax.fused import elementwise, jaxprs, movement, reductions
 
 _TYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
+# The instructions around one loop of a rolled kernel.
+_STAGE = 20
 _MOVES = {*movement.RULES, *movement.INDICES}
 
 
@@ -20,6 +22,8 @@ class Survey:
 
     operations: float = 0
     """About how many scalar operations it unrolls to."""
+    instructions: float = 0
+    """About how many it takes if arrays stay in loops."""
     library_calls: float = 0
     """How many of them call the C library, one lane at a time."""
     obstacle: str | None = None
@@ -28,6 +32,7 @@ class Survey:
     def add(self, other: "Survey", times: int = 1) -> None:
         """Count another piece in."""
         self.operations += times * other.operations
+        self.instructions += times * other.instructions
         self.library_calls += times * other.library_calls
         self.obstacle = self.obstacle or other.obstacle
 
@@ -83,7 +88,16 @@ def _loop(equation: core.JaxprEqn, known: list[bool]) -> tuple[Survey, list[bool
         return _loop(equation, [*known[parts.constants], *carried, *known[parts.rows]])
     total = Survey(operations=equation.params["length"])
     total.add(body, equation.params["length"])
+    if rolled := stays_rolled(equation, known):
+        total.instructions = rolled.instructions
     return total, [*carried, *outputs[parts.carried_count :]]
+
+
+def stays_rolled(equation: core.JaxprEqn, known: list[bool]) -> Survey | None:
+    """The survey of a scan's body, if one copy of it can serve every turn."""
+    fixed = known[jaxprs.loop_parts(equation).constants]
+    body, _ = _walk(jaxprs.callee(equation), fixed + [False] * (len(known) - len(fixed)))
+    return body if equation.params["length"] > 1 and not body.obstacle else None
 
 
 def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Survey:
@@ -93,20 +107,20 @@ def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Survey:
         return Survey(size, obstacle="the kernel has no rule for `.at[].apply`")
     if name in elementwise.RULES:
         calls = size if name in elementwise.LIBRARY else 0
-        return Survey(size * elementwise.RULES[name].size, calls)
+        return Survey(size * elementwise.RULES[name].size, elementwise.RULES[name].size, calls)
     if name == "dot_general":
         (summed, _), _ = equation.params["dimension_numbers"]
         length = math.prod(_type(equation.invars[0]).shape[axis] for axis in summed)
-        return Survey(2 * length * _size(equation.outvars[0]))
+        return Survey(2 * length * _size(equation.outvars[0]), _STAGE)
     if name in reductions.RULES:
-        return Survey(size * (60 if name == "cumlogsumexp" else 1))
+        return Survey(size * (60 if name == "cumlogsumexp" else 1), _STAGE)
     if name not in _MOVES:
         return Survey(size, obstacle=f"the kernel has no rule for the primitive {name!r}")
     if not all(known[movement.INDICES.get(name, slice(0))]):
         return Survey(size, obstacle=f"an index of {name!r} is only known at run time")
     # Moving emits nothing, but even handling an enormous array would take long.
     updates = _size(equation.invars[2]) if name in movement.SCATTERS else 0
-    return Survey(size / 100 + updates)
+    return Survey(size / 100 + updates, _STAGE / 4)
 
 
 def _type_obstacle(equation: core.JaxprEqn) -> str | None:

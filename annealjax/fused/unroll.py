@@ -19,11 +19,12 @@ Array = np.ndarray
 
 def unroll(graph: Graph, jaxpr: Any, inputs: Sequence[Array]) -> list[Array]:
     """The outputs of a surveyed jaxpr, as arrays of scalars."""
-    unroller = _Unroller(graph)
+    unroller = Unroller(graph)
     return [unroller.lift(output) for output in unroller.run(jaxpr, inputs)]
 
 
-def _is_known(value: Any) -> bool:
+def is_known(value: Any) -> bool:
+    """Whether an array holds numbers, and not scalars of the program."""
     return value.dtype != object
 
 
@@ -33,13 +34,15 @@ def _concrete(value: Any, kind: Any) -> Any:
     return value if is_key else np.asarray(value, kind.dtype)
 
 
-class _Unroller:
+class Unroller:
+    """Runs equations on arrays of scalars."""
+
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
 
     def lift(self, value: Array) -> Array:
         """An array of scalars, whether or not the value is known."""
-        if not _is_known(value):
+        if not is_known(value):
             return value
         constants = [self.graph.constant(number, value.dtype) for number in value.flat]
         return np.array(constants, object).reshape(value.shape)
@@ -48,7 +51,7 @@ class _Unroller:
         return jaxprs.interpret(closed, inputs, _concrete, self.results)
 
     def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
-        if all(map(_is_known, inputs)):
+        if all(map(is_known, inputs)):
             return _evaluate(equation, inputs)
         return jaxprs.listed(equation, self.equation(equation, inputs))
 
@@ -78,6 +81,9 @@ class _Unroller:
             # With nothing to combine, the result does not depend on the values.
             types: list[Any] = [atom.aval for atom in equation.invars]
             return _evaluate(equation, [np.zeros(each.shape, each.dtype) for each in types])[0]
+        return self.combined(equation, inputs)
+
+    def combined(self, equation: core.JaxprEqn, inputs: list[Array]) -> Array:
         rule = reductions.RULES[equation.primitive.name]
         result: Any = equation.outvars[0].aval
         elements = rule(*map(self.lift, inputs), **equation.params)
@@ -94,8 +100,7 @@ class _Unroller:
         return movement.RULES[name](*inputs, **equation.params)
 
     def gather(self, equation: core.JaxprEqn, source: Array, indices: Array) -> Array:
-        result: Any = equation.outvars[0].aval
-        fill = np.array([equation.params["fill_value"] or 0], result.dtype)
+        fill = movement.gather_fill(equation)
         sources = movement.gather_sources(source.shape, indices, equation.params)
         return np.asarray(np.concatenate([source.ravel(), self.lift(fill)])[sources], object)
 
@@ -109,7 +114,7 @@ class _Unroller:
         order = slice(None, None, -1 if equation.params["reverse"] else 1)
         carried, outputs = inputs[parts.carried], []
         for i in range(equation.params["length"])[order]:
-            rows = [value[i, ...] for value in inputs[parts.rows]]
+            rows = [self.row(value, i) for value in inputs[parts.rows]]
             results = self.run(jaxprs.callee(equation), [*inputs[parts.constants], *carried, *rows])
             carried = results[: parts.carried_count]
             outputs.append(results[parts.carried_count :])
@@ -117,8 +122,11 @@ class _Unroller:
         columns = [[row[i] for row in outputs[order]] for i in range(len(types))]
         return [*carried, *map(self.stack, columns, types)]
 
+    def row(self, value: Array, index: int) -> Array:
+        return value[index, ...]
+
     def stack(self, rows: list[Array], result: Any) -> Array:
-        if all(map(_is_known, rows)):
+        if all(map(is_known, rows)):
             return np.array(rows, result.dtype).reshape(result.shape)
         return np.stack([self.lift(row) for row in rows])
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import annealjax as aj
-from annealjax.engine.backends import fused_cpu
+from annealjax.fused import cpu
 from benchmarks.timing import counting_compilations
 
 KSA = aj.ksa(step_size=0.02, energy=1)
@@ -76,10 +76,10 @@ def test_new_numbers_compile_nothing(backend):
         )
 
     run(1.0, 10)
-    kernels = fused_cpu._compile.cache_info().misses
+    kernels = cpu.compiled.cache_info().misses
     with counting_compilations() as compilations:
         run(2.0, 5000)
-    assert (compilations, fused_cpu._compile.cache_info().misses) == ([], kernels)
+    assert (compilations, cpu.compiled.cache_info().misses) == ([], kernels)
 
 
 def test_changed_data_is_never_stale(backend):

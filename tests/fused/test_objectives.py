@@ -11,8 +11,9 @@ from kernels import fused, in_jax, loop_of
 from llvmlite import binding
 
 import annealjax as aj
-from annealjax.fused import llvm
+from annealjax.fused import cpu
 from annealjax.fused.processor import Processor
+from annealjax.fused.unrolled_llvm import UnrolledWriter
 
 RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(size=(40, 6))
@@ -172,6 +173,6 @@ def test_the_kernel_compiles_for_neon():
     binding.initialize_all_asmprinters()
     neon = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     loop = loop_of(jax.value_and_grad(aj.objectives.ackley), np.float32(POINTS))
-    text = llvm.module_text(loop.program(), neon.vector_bytes // 4, neon.architecture, True)
+    text = UnrolledWriter(loop.program(), neon.vector_bytes // 4, True).module_text("aarch64")
     machine = binding.Target.from_triple(neon.triple).create_target_machine(features=neon.features)
     assert "fmla\tv" in machine.emit_assembly(binding.parse_assembly(text))

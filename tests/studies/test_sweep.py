@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import annealjax as aj
-from annealjax.engine.backends import fused_cpu
+from annealjax.fused import cpu
 from annealjax.studies import summary
 from annealjax.studies.statistics import wilson_interval
 
@@ -39,10 +39,10 @@ def test_each_cell_equals_its_own_run(backend):
 
 
 def test_numeric_axes_share_one_kernel():
-    before = fused_cpu._compile.cache_info().misses
+    before = cpu.compiled.cache_info().misses
     axes = {"step_size": [0.01, 0.02], "friction": np.linspace(1, 2, 9), "matrix": ["A2", "A3"]}
     aj.sweep(lambda x: x[0] ** 4 + x[1] ** 6, START, GLE, axes, **SHORT)
-    assert fused_cpu._compile.cache_info().misses == before + 1
+    assert cpu.compiled.cache_info().misses == before + 1
 
 
 def test_methods_labelled_matrices_and_labelled_args():

@@ -9,15 +9,18 @@ from annealjax.engine.backends.fused_cpu import FusedCpu
 from annealjax.engine.backends.sharded import FusedGpu, ShardedScan
 from annealjax.engine.backends.tiled import TiledScan
 from annealjax.engine.plan import Plan
-from annealjax.fused import processor
+from annealjax.fused import Loop, cpu, processor
 
 NAMES = ("auto", "fused", "scan")
 
-# Above this, unrolling takes more time and memory than any run is likely to repay.
-_MOST_OPERATIONS = 300_000
+# Above these, compiling takes more time and memory than any run is likely to repay.
+_MOST_INSTRUCTIONS = 300_000
+_MOST_OPERATIONS = 30_000_000
 
 # Seconds on one core, measured on an AVX-512 EPYC. Only their ratios matter.
-_FUSED_COMPILING = 6e-5  # an operation
+_UNROLLED_COMPILING = 6e-5  # an operation
+_ROLLED_COMPILING = 1.5e-4  # an instruction
+_TABULATING = 1e-7  # an operation
 _FUSED_OPERATION = 1.3e-10  # on one vector
 _LIBRARY_CALL = 6e-9
 _SCAN_COMPILING = 0.45
@@ -39,7 +42,7 @@ def choose(requested: str, plan: Plan, lanes: int, steps: int, traced: bool) -> 
     """The backend for a run; `traced` says that it is inside a JAX transformation."""
     if requested == "scan":
         return Choice("scan", "it was asked for")
-    obstacle = "the run is inside jit, vmap or grad" if traced else _obstacle(plan)
+    obstacle = "the run is inside jit, vmap or grad" if traced else _obstacle(plan.loop)
     if requested == "fused":
         if obstacle:
             raise ValueError(f"the fused backend cannot run this: {obstacle}")
@@ -51,10 +54,23 @@ def choose(requested: str, plan: Plan, lanes: int, steps: int, traced: bool) -> 
     return _faster(plan, lanes, steps)
 
 
-def _obstacle(plan: Plan) -> str | None:
-    survey = plan.loop.survey
-    if survey.obstacle is None and survey.operations > _MOST_OPERATIONS:
-        return f"a step is too large to unroll, at about {survey.operations:,.0f} operations"
+def compiles_quickly(loop: Loop) -> bool:
+    """Whether a loop becomes a CPU kernel in about a second."""
+    return devices.platform() == "cpu" and not _obstacle(loop) and _compiling(loop) < 1.5
+
+
+def _compiling(loop: Loop) -> float:
+    if not cpu.is_rolled(loop):
+        return loop.survey.operations * _UNROLLED_COMPILING
+    return loop.survey.instructions * _ROLLED_COMPILING + loop.survey.operations * _TABULATING
+
+
+def _obstacle(loop: Loop) -> str | None:
+    survey = loop.survey
+    is_rolled = devices.platform() == "cpu" and cpu.is_rolled(loop)
+    size = survey.instructions if is_rolled else survey.operations
+    if not survey.obstacle and (size > _MOST_INSTRUCTIONS or survey.operations > _MOST_OPERATIONS):
+        return f"a step is too large for the kernel, at about {survey.operations:,.0f} operations"
     return survey.obstacle or _device_obstacle(devices.local()[0])
 
 
@@ -80,7 +96,7 @@ def _faster(plan: Plan, lanes: int, steps: int) -> Choice:
     lanes_per_core = math.ceil(lanes / cores.count())
     scan = steps * (_SCAN_STEP + survey.operations * _SCAN_OPERATION * max(lanes_per_core, 4))
     size = f"about {survey.operations:,.0f} operations a step"
-    if fused + survey.operations * _FUSED_COMPILING < scan + _SCAN_COMPILING:
+    if fused + _compiling(plan.loop) < scan + _SCAN_COMPILING:
         return Choice("fused", f"it is faster for this run, at {size}")
     if fused >= scan:
         return Choice("scan", f"the kernel would be no faster, at {size}")

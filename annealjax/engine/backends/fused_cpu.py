@@ -1,6 +1,5 @@
 """The fused backend on a CPU: one kernel call takes a range of blocks through a whole chunk."""
 
-from functools import lru_cache
 from typing import Any
 
 import jax
@@ -11,18 +10,12 @@ from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
 from annealjax.fused import cpu
 
-# Handing a task to a thread takes about as long as this many vector operations.
-_SMALLEST_TASK = 10**6
-_TASKS_PER_CORE = 4
-
-_compile = lru_cache(maxsize=128)(cpu.Kernel)
-
 
 class FusedCpu(Backend):
     """Keeps the state in the kernel's blocks, and updates it in place."""
 
     def load(self, simulation: Simulation, replicas: Replica) -> None:
-        self.kernel = _compile(self.plan.loop)
+        self.kernel = cpu.compiled(self.plan.loop)
         leaves, self.structure = jax.tree.flatten(replicas)
         self.state = [self.kernel.blocked(np.asarray(leaf)) for leaf in leaves]
         self.constants = self._arrays(simulation)
@@ -32,8 +25,7 @@ class FusedCpu(Backend):
         traced = self.plan.loop.outputs
         outputs = [kernel.empty_output(buffer, slots.max() + 1, blocks) for buffer in traced]
         arrays = [*self.state, *self.constants, *self._arrays(table), *outputs]
-        work = blocks * len(rows) * kernel.size
-        tasks = cores.split(blocks, min(work // _SMALLEST_TASK, _TASKS_PER_CORE * cores.count()))
+        tasks = cores.tasks(blocks, len(rows) * kernel.size, per_core=4)
         cores.share(kernel.bind(arrays, slots, rows, self.plan.recipe.cells), tasks)
         return self._unblocked(outputs, traced)
 

@@ -19,13 +19,17 @@ from annealjax.fused import Loop
 _TILE_OPERATIONS = 2**20
 
 
+def jit_for_tiles(function: Any, static: tuple[int, ...], loop: Loop, threaded: bool = True) -> Any:
+    """`jax.jit` for one tile of a loop. XLA leaves the cores to us if we have a tile for each."""
+    return _jit(function, static, threaded, _allows_wide_vectors(loop))
+
+
 @cache
-def _compiled(threaded: bool, wide: bool) -> Any:
-    """One chunk of one tile. XLA leaves the cores to us if we have a tile for each."""
+def _jit(function: Any, static: tuple[int, ...], threaded: bool, wide: bool) -> Any:
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512} if wide else {}
     if threaded:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
-    return jax.jit(take_chunk, static_argnums=(0, 1, 2), compiler_options=options)
+    return jax.jit(function, static_argnums=static, compiler_options=options)
 
 
 @lru_cache(maxsize=128)
@@ -59,7 +63,7 @@ class TiledScan(Backend):
 
     def advance(self, table: Row, rows: range, slots: np.ndarray) -> list[Any]:
         bounds, x64 = (np.int32(rows.start), np.int32(rows.stop)), jax.enable_x64.value
-        chunk = _compiled(len(self.tiles) >= cores.count(), _allows_wide_vectors(self.plan.loop))
+        chunk = jit_for_tiles(take_chunk, (0, 1, 2), self.plan.loop, len(self.tiles) >= cores.count())
 
         def work(i: int) -> list[np.ndarray]:
             # Each thread has its own JAX settings.
