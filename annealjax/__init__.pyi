@@ -22,6 +22,7 @@ from .methods import iksa as iksa
 from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
+from .optimize.minimize import minimize as minimize
 from .studies.expectation import expectation as expectation
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.statistics import count_transitions as count_transitions

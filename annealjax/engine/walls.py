@@ -83,6 +83,26 @@ class Walls(NamedTuple):
         return jnp.where(self.lower < self.upper, gradient, 0)
 
 
+def position_for(bounds: Any) -> Any:
+    """Zeros in the shape that some bounds imply. A lone pair is taken to be one coordinate."""
+    if isinstance(bounds, dict):
+        return jax.tree.map(lambda pair: _zeros_like(*pair), bounds, is_leaf=_is_pair)
+    if hasattr(bounds, "lb"):
+        return _zeros_like(bounds.lb, bounds.ub)
+    if isinstance(bounds, Bounds):
+        sides = _closed(bounds.lower, -np.inf), _closed(bounds.upper, np.inf)
+        layout = max(map(Layout.of, sides), key=lambda each: each.dimension)
+        return layout.unflatten(np.zeros(layout.dimension))
+    shape = np.array(bounds, object).shape
+    if shape != (2,) and shape[1:] != (2,):
+        raise ValueError(f"bounds must be a (low, high) pair for each coordinate, got {bounds!r}")
+    return np.zeros(shape[:-1] or 1)
+
+
+def _zeros_like(lower: Any, upper: Any) -> np.ndarray:
+    return np.zeros(np.broadcast_shapes(np.shape(lower), np.shape(upper)))
+
+
 def _sides(bounds: Any, layout: Layout) -> tuple[Any, Any]:
     if isinstance(bounds, Bounds):
         return _closed(bounds.lower, -np.inf), _closed(bounds.upper, np.inf)

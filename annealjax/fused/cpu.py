@@ -16,7 +16,6 @@ from annealjax.fused.unrolled_llvm import UnrolledWriter
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 3, *[ctypes.c_int64] * 6)
 _ALIGNMENT = 64
-_MOST_UNROLLED = 15_000
 _COMPILING = threading.Lock()
 
 
@@ -25,18 +24,18 @@ def _vectors_in_a_block(program: Program) -> int:
     return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
 
 
-def is_rolled(loop: Loop) -> bool:
+def is_rolled(loop: Loop, most_unrolled: int = 15_000) -> bool:
     """Whether a loop's arrays stay in loops, because unrolling would take too long."""
     survey = loop.survey
-    return survey.operations > max(_MOST_UNROLLED, 2 * survey.instructions)
+    return survey.operations > max(most_unrolled, 2 * survey.instructions)
 
 
 class Kernel:
     """A loop as machine code. Calls release the GIL, so threads can share out the blocks."""
 
-    def __init__(self, loop: Loop, processor: Processor | None = None) -> None:
+    def __init__(self, loop: Loop, processor: Processor | None = None, rolled: bool = False) -> None:
         self.processor, self.buffers = processor or host(), loop.buffers
-        self.program = loop.rolled() if is_rolled(loop) else loop.program()
+        self.program = loop.rolled() if rolled else loop.program()
         self.size = int(loop.survey.operations)
         self.lanes = self.processor.vector_bytes // loop.widest_state
         if isinstance(self.program, Program):
@@ -113,7 +112,7 @@ class Kernel:
 @lru_cache(maxsize=128)
 def compiled(loop: Loop) -> Kernel:
     """The kernel of a loop, compiled once."""
-    return Kernel(loop)
+    return Kernel(loop, rolled=is_rolled(loop))
 
 
 def aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:

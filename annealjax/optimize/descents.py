@@ -1,0 +1,75 @@
+"""Quenching a batch of points, no more exactly than it takes to rank them."""
+
+from typing import Any
+
+import numpy as np
+
+from annealjax.optimize import lanes, quench
+from annealjax.optimize.ledger import Ledger
+from annealjax.optimize.minima import Minima
+from annealjax.optimize.terrain import Terrain
+
+# A quench's tolerance, as a share of the gap from the best value to the batch's lower quartile.
+_PRECISION = 5e-5
+# A batch is done when this share of it has converged. The rest are unlikely to win.
+_QUORUM = 0.75
+
+
+class Descents:
+    """The lanes that quench."""
+
+    def __init__(self, program: lanes.Program, count: int, ledger: Ledger) -> None:
+        self.lanes, self.ledger = lanes.Lanes(program, count), ledger
+        self.most_steps = min(100 + 6 * program.shapes["trial"].shape[0], 4000)
+        self.tolerance, self._stride = 0.0, 12
+
+    @property
+    def resolution(self) -> float:
+        """Values of the last batch that are closer than this may be of one minimum."""
+        return 10 * self.tolerance
+
+    def rank(self, terrain: Terrain, points: np.ndarray, record: float) -> Minima:
+        """The minima below some points. `record` is the value that they are trying to beat."""
+        try:
+            return self._rank(terrain, points, record)
+        finally:
+            self.ledger.keep(self._reached(len(points)))
+
+    def _rank(self, terrain: Terrain, points: np.ndarray, record: float) -> Minima:
+        self.lanes["trial"], step = points, 0
+        while step < self.most_steps:
+            used = self.tolerance
+            step, values, settled = self._advance(terrain, used, step, len(points))
+            self.ledger.check()
+            gap = np.sort(values)[len(values) // 4] - min(record, values.min())
+            self.tolerance = _PRECISION * gap if np.isfinite(gap) else 0.0
+            leader_settled = settled[values.argmin()] or values.min() >= record
+            if self.tolerance >= used / 4 and settled.mean() >= _QUORUM and leader_settled:
+                break
+        self._stride = max(8, step // 3)
+        return self._reached(len(points))
+
+    def polish(self, terrain: Terrain, points: np.ndarray, wait_for_all: bool) -> Minima:
+        """The points that converge to full precision, and the first one in any case."""
+        self.lanes["trial"], step, self._stride = points, 0, 16
+        while True:
+            step, _, settled = self._advance(terrain, 0.0, step, len(points))
+            is_done = settled.all() if wait_for_all else settled[0]
+            if is_done or step >= 4 * self.most_steps or self.ledger.is_late():
+                settled[0] = True
+                return self._reached(len(points)).at(settled)
+
+    def _advance(self, terrain: Terrain, tolerance: float, step: int, count: int) -> Any:
+        """Take some steps. Returns the step reached, the values, and which have converged."""
+        steps = range(step, step + min(self._stride, self.lanes.longest))
+        tolerant = terrain._replace(tolerance=terrain.scale.dtype.type(tolerance))
+        self.lanes.advance(tolerant, steps, count)
+        values, ledger = self.lanes.read("value", count), self.ledger
+        ledger.evaluations += count * len(steps)
+        if values.min() < ledger.value:
+            winner = values.argmin()
+            ledger.position, ledger.value = self.lanes.one("position", winner), values[winner]
+        return steps.stop, values, self.lanes.read("quiet", count) >= quench.QUIET_STEPS
+
+    def _reached(self, count: int) -> Minima:
+        return Minima(self.lanes.read("position", count), self.lanes.read("value", count))

@@ -1,0 +1,122 @@
+"""Lanes that repeat one step, in the fused kernel if it compiles quickly and else in XLA."""
+
+import math
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+
+from annealjax.engine import cells, cores, devices
+from annealjax.engine.backends import choice, lanewise, scan, tiled
+from annealjax.fused import Buffer, Loop, cpu
+
+# `step(constants, count, state)` gives one lane's next state, a dict of arrays.
+Step = Callable[[Any, Any, dict[str, Any]], dict[str, Any]]
+
+_COUNTS = np.arange(2**15, dtype=np.int32)
+_NO_SLOTS = np.full_like(_COUNTS, -1)
+_CHUNK_OPERATIONS = 2e9
+# A search compiles two kernels and is soon over, so it repays less unrolling than a long run.
+_MOST_UNROLLED = 9000
+
+
+class Program:
+    """A step, traced and compiled once for all searches that differ only in their numbers."""
+
+    def __init__(self, step: Step, structure: Any, buffers: tuple[Buffer, ...]) -> None:
+        def flat(*leaves: Any) -> list:
+            state, constants, count = jax.tree.unflatten(structure, leaves)
+            return jax.tree.leaves(step(constants, count, state))
+
+        self.step, self.loop = step, Loop.trace(flat, lambda *_: [], buffers)
+        self.shapes: dict[str, Buffer] = jax.tree.unflatten(structure, buffers)[0]
+        self.operations = self.loop.survey.operations
+        self.kernel = None
+        if choice.compiles_quickly(self.loop):
+            self.kernel = cpu.Kernel(self.loop, rolled=cpu.is_rolled(self.loop, _MOST_UNROLLED))
+
+
+def program(step: Step, constants: Any, state: dict[str, jax.ShapeDtypeStruct]) -> Program:
+    """The program of a step whose lanes hold state of these shapes."""
+    roles = {"state": state, "constant": constants, "row": _COUNTS[0]}
+    buffers = [
+        Buffer(role, leaf.shape, leaf.dtype)
+        for role, tree in roles.items()
+        for leaf in jax.tree.leaves(tree)
+    ]
+    structure = jax.tree.structure(tuple(roles.values()))
+    return _cached_program(step, structure, tuple(buffers), devices.platform())
+
+
+@lru_cache(maxsize=64)
+def _cached_program(step: Step, structure: Any, buffers: tuple, _platform: str) -> Program:
+    return Program(step, structure, buffers)
+
+
+class Lanes:
+    """The state of `count` lanes, held in blocks. Outside, each array has lanes first."""
+
+    def __init__(self, program: Program, count: int) -> None:
+        self.program, self.count, self.kernel = program, count, program.kernel
+        self.longest = max(1, int(_CHUNK_OPERATIONS / (count * program.operations)))
+        """The most steps to take at once, so that the clock and Ctrl-C are heard."""
+        tile = min(scan.VECTOR, max(1, count // 2)) if devices.platform() == "cpu" else count
+        self.width = self.kernel.lanes if self.kernel else tile
+        blocks = math.ceil(count / self.width)
+        self.blocks = {
+            name: cpu.aligned((blocks, *each.shape, self.width), each.dtype)
+            for name, each in sorted(program.shapes.items())
+        }
+        for array in self.blocks.values():
+            array.fill(0)
+
+    def read(self, name: str, count: int | None = None) -> np.ndarray:
+        """A copy of the first `count` lanes, or of all."""
+        count = count or self.count
+        array = self.blocks[name][: math.ceil(count / self.width)]
+        by_lane = array.transpose(0, -1, *range(1, array.ndim - 1)).copy()
+        return by_lane.reshape(-1, *array.shape[1:-1])[:count]
+
+    def one(self, name: str, lane: int) -> np.ndarray:
+        """A copy of one lane."""
+        return self.blocks[name][lane // self.width, ..., lane % self.width].copy()
+
+    def __setitem__(self, name: str, rows: np.ndarray) -> None:
+        """Set the first lanes. The last row fills its block."""
+        padded = rows.take(np.arange(len(rows) + -len(rows) % self.width), axis=0, mode="clip")
+        by_block = padded.reshape(-1, self.width, *rows.shape[1:])
+        self.blocks[name][: len(by_block)] = by_block.transpose(0, *range(2, rows.ndim + 1), 1)
+
+    def advance(self, constants: Any, steps: range, count: int) -> None:
+        """Take the first `count` lanes through these steps."""
+        blocks = math.ceil(count / self.width)
+        if self.kernel is None:
+            work = partial(self._advance_tile, constants, steps, jax.enable_x64.value)
+            cores.share(work, range(blocks))
+            return
+        arrays = [*self.blocks.values(), *jax.tree.leaves(constants), _COUNTS]
+        tasks = cores.tasks(blocks, len(steps) * self.kernel.size, per_core=1)
+        cores.share(self.kernel.bind(arrays, _NO_SLOTS, steps, cells=1), tasks)
+
+    def _advance_tile(self, constants: Any, steps: range, x64: bool, block: int) -> None:
+        on_cpu = devices.platform() == "cpu"
+        repeat = tiled.jit_for_tiles(_repeat, (0, 1), self.program.loop) if on_cpu else _on_device
+        tile = {name: array[block] for name, array in self.blocks.items()}
+        span = np.int32(steps.start), np.int32(steps.stop)
+        # Each thread has its own JAX settings.
+        with jax.enable_x64(x64):
+            after = repeat(self.program.step, on_cpu, constants, span, tile)
+        for name, array in tile.items():
+            array[...] = after[name]
+
+
+def _repeat(step: Step, on_cpu: bool, constants: Any, span: Any, state: dict[str, Any]) -> Any:
+    fills_vectors = on_cpu and next(iter(state.values())).shape[-1] >= scan.VECTOR
+    vmap = lanewise.vmap_last if fills_vectors else cells.vmap_last
+    return lax.fori_loop(*span, lambda i, state: vmap(partial(step, constants, i))(state), state)
+
+
+_on_device = jax.jit(_repeat, static_argnums=(0, 1))

@@ -1,0 +1,79 @@
+"""What a search has found and spent, and the rules that end it."""
+
+import enum
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from annealjax.optimize.minima import Minima
+
+# Above this many numbers, the minima that are kept for the result are thinned out.
+_MOST_KEPT = 2**21
+
+
+class Ending(enum.Enum):
+    """Why a search ended. A member's place in this list is the result's `status`."""
+
+    TARGET = "the target was reached"
+    STAGNATION = "stagnation: further restarts found nothing lower"
+    TIME = "max_time ran out"
+    ITERATIONS = "maxiter was reached"
+    CALLBACK = "the callback asked to stop"
+    INTERRUPT = "interrupted by Ctrl-C"
+    NOT_FINITE = "the objective was not finite at any point that was tried"
+    UNBOUNDED = "the objective seems to fall without limit; give bounds"
+
+
+class Stop(Exception):
+    """Leaves the search from any depth."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class Ledger:
+    """The best point so far is always here, so a search can end at any moment."""
+
+    def __init__(
+        self,
+        start: np.ndarray,
+        target: float,
+        started: float,
+        seconds: float,
+        after_cycle: Callable[["Ledger"], None],
+    ) -> None:
+        self.position, self.value = start, np.inf
+        self.target, self.after_cycle = target, after_cycle
+        self._started, self._seconds = started, seconds
+        self.cycles = self.evaluations = 0
+        self._kept: list[Minima] = []
+        self._room = _MOST_KEPT
+
+    def check(self) -> None:
+        """Stop on the target or the time."""
+        if self.value <= self.target:
+            raise Stop(Ending.TARGET)
+        if time.perf_counter() - self._started > self._seconds:
+            raise Stop(Ending.TIME)
+
+    def is_late(self) -> bool:
+        """Whether even the tenth more time that polishing may take has run out."""
+        return time.perf_counter() - self._started > 1.1 * self._seconds
+
+    def close_cycle(self) -> None:
+        """Count a cycle, and let the caller see it."""
+        self.cycles += 1
+        self.after_cycle(self)
+
+    def keep(self, found: Minima) -> None:
+        """Remember some candidates for the list of distinct minima."""
+        self._kept.append(found)
+        self._room -= found.positions.size
+        if self._room < 0:
+            self._kept, self._room = [self.candidates(256)], _MOST_KEPT
+
+    def candidates(self, count: int) -> Minima:
+        """The best point, and then the lowest others that do not plainly repeat each other."""
+        best = Minima(self.position[None], np.array([self.value], self.position.dtype))
+        return Minima.joined(best, *self._kept).varied(count)

@@ -1,0 +1,157 @@
+"""The search: cycles of bursts, quenches and selection, restarted when they stop paying."""
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from annealjax.engine import devices
+from annealjax.optimize import burst, lanes, minima, moves, quench
+from annealjax.optimize.descents import Descents
+from annealjax.optimize.ledger import Ending, Ledger, Stop
+from annealjax.optimize.minima import Minima
+from annealjax.optimize.space import Rng, Space
+from annealjax.optimize.terrain import Terrain
+from annealjax.optimize.walkers import Walkers
+
+# Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
+_ELITE_SIZES = (40, 128, 24, 256)
+_IDLE_CYCLES = 10
+# A restart that finds the best value again is worth this many that find nothing lower.
+_CONFIRMATION = 3
+_MOST_MINIMA = 32
+
+
+class Effort(NamedTuple):
+    """How hard to search."""
+
+    replicas: int | None
+    patience: float
+    """How many restarts in a row may find nothing lower."""
+    tolerance: float
+    """Gains up to this do not count."""
+
+
+class Search:
+    """Runs until it raises `Stop`. What it finds goes into the ledger."""
+
+    def __init__(
+        self, terrain: Terrain, space: Space, effort: Effort, rng: Rng, ledger: Ledger
+    ) -> None:
+        self.terrain, self.space, self.effort = terrain, space, effort
+        self.rng, self.ledger = rng, ledger
+        shape = len(space.start), space.start.dtype
+        quenching = lanes.program(quench.step, terrain, quench.state_shapes(*shape))
+        bursting = lanes.program(burst.step, terrain, burst.state_shapes(*shape))
+        self.count = effort.replicas or _replicas_for(quenching.operations)
+        self.descents = Descents(quenching, self.count, ledger)
+        self.walkers = Walkers(bursting, self.count // 2, rng, ledger)
+        self.stretch = np.zeros(len(space.start))
+        """The logarithm of each coordinate's scale over its reach."""
+        self.negligible = effort.tolerance
+
+    def run(self) -> None:
+        """Restart until restarts stop finding anything lower."""
+        space = self.space = self.space.measured(self._slopes_at, self.rng, self.walkers.count)
+        fruitless = 0
+        for restart in itertools.count():
+            record = self.ledger.value
+            self.space = space.around(self.ledger.position) if restart % 2 else space
+            lowest = self._converge(restart)
+            if self._beats(lowest, record):
+                fruitless = 0
+            else:
+                fruitless += 1 if self._beats(record, lowest) else _CONFIRMATION
+            if fruitless >= self.effort.patience:
+                raise Stop(Ending.STAGNATION)
+
+    def polished(self, wait_for_all: bool) -> Minima:
+        """The distinct minima that were found, best first, to full precision."""
+        count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
+        terrain = self._scaled()
+        found = self.descents.polish(terrain, self.ledger.candidates(count).positions, wait_for_all)
+        return found.distinct(1e-3 * terrain.scale)
+
+    def _converge(self, restart: int) -> float:
+        """Cycle from new starts until the best of them stays put, and return its value."""
+        found, size = self._scatter(restart), _ELITE_SIZES[restart % len(_ELITE_SIZES)]
+        elite = found.at(found.one_of_each_level(self.descents.resolution)[:size])
+        self.ledger.close_cycle()
+        if not len(elite.values):
+            return np.inf
+        self.walkers.settle(found, self._first_temperature(elite))
+        portfolio, idle = moves.Portfolio(), 0
+        while idle < min(_IDLE_CYCLES * 1.2 ** min(restart, 12), 4 + 2 * len(elite.values)):
+            record, elite = elite.values[0], self._cycle(elite, size, portfolio)
+            idle = 0 if self._beats(elite.values[0], record) else idle + 1
+            self.ledger.close_cycle()
+        return elite.values[0]
+
+    def _scatter(self, restart: int) -> Minima:
+        """Minima below new starts. At first a few lanes go ahead, in case the problem is easy."""
+        self.stretch[:], self.descents.tolerance = 0, 0.0
+        points = self.space.sample(self.rng, self.count)
+        if restart:
+            return self._quench(points, np.inf)
+        if self.space.has_start:
+            points[0] = self.space.start
+        batches = np.split(points, [max(16, self.count // 8)] if self.count > 16 else [])
+        found = Minima.joined(*(self._quench(batch, np.inf) for batch in batches))
+        gap = np.sort(found.values)[len(points) // 8] - found.values.min()
+        self.negligible = max(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
+        return found
+
+    def _cycle(self, elite: Minima, size: int, portfolio: moves.Portfolio) -> Minima:
+        walkers, breeder = self.walkers, moves.Breeder(self.rng, self.space, elite.positions)
+        hops = walkers.burst(self._scaled())
+        self._level_curvatures()
+        bred = portfolio.propose(breeder, self.count - walkers.count)
+        found = self._quench(np.concatenate([hops, bred]), elite.values[0])
+        resolution = self.descents.resolution
+        walkers.land(found.at(slice(walkers.count)), resolution)
+        portfolio.reward(moves.merit(found.values[walkers.count :], elite.values, resolution))
+        everyone = elite.joined(found)
+        elite = everyone.at(everyone.one_of_each_level(resolution)[:size])
+        # Half of the walkers follow the elite. The others keep to their own funnels.
+        followers = np.arange(walkers.count // 2)
+        walkers.move(followers, elite.at(moves.ranks(self.rng, len(elite.values), len(followers))))
+        return elite
+
+    def _quench(self, points: np.ndarray, record: float) -> Minima:
+        found = self.descents.rank(self._scaled(), points, record)
+        if self.space.has_escaped(self.ledger.position):
+            raise Stop(Ending.UNBOUNDED)
+        return found
+
+    def _first_temperature(self, elite: Minima) -> float:
+        """From how far apart the minima lie in value or, if they do not, from the curvature."""
+        spread = elite.values[len(elite.values) // 2] - elite.values[0]
+        if spread > 0:
+            return spread / np.sqrt(len(self.stretch))
+        softness = np.median(self.descents.lanes.read("softness"))
+        return 1e-4 / softness if 0 < softness < np.inf else 1.0
+
+    def _level_curvatures(self) -> None:
+        """Move the scales a quarter of the way to those at which all curvatures are equal."""
+        stretch = self.stretch - np.log(self.walkers.stiffness() + 1e-6) / 8
+        middle = np.sort(stretch[self.space.reach > 0])
+        self.stretch = np.clip(stretch - middle[len(middle) // 2 :][:1].sum(), -20, 3)
+
+    def _scaled(self) -> Terrain:
+        scale = self.space.reach * np.exp(self.stretch)
+        return self.terrain._replace(scale=scale.astype(self.space.start.dtype))
+
+    def _slopes_at(self, points: np.ndarray, scale: np.ndarray) -> np.ndarray:
+        return self.walkers.slopes_at(self.terrain._replace(scale=scale), points)
+
+    def _beats(self, value: float, record: float) -> bool:
+        margin = max(self.descents.resolution, self.negligible) + minima.rounding(np.asarray(value))
+        return bool(value < record - margin)
+
+
+def _replicas_for(operations: float) -> int:
+    """Enough that a cycle outweighs the Python around it, and few enough that cycles are many."""
+    if operations > 2e6:
+        return 16
+    count = int(np.clip(2 ** np.round(np.log2(1e6 / operations)), 64, 512))
+    return count if devices.platform() == "cpu" else 16 * count

@@ -1,0 +1,77 @@
+"""Where a search may go, and where it looks when it knows nothing yet."""
+
+import copy
+from collections.abc import Callable
+
+import numpy as np
+
+from annealjax.engine.walls import Walls
+
+Rng = np.random.Generator
+
+# A positive range wider than this ratio is also sampled by its logarithm.
+_WIDE_RATIO = 100
+_MEASUREMENTS = 8
+
+
+class Space:
+    """A box whose sides may be open. Open coordinates are searched around the start."""
+
+    def __init__(self, walls: Walls | None, start: np.ndarray, has_start: bool) -> None:
+        """Unless `has_start`, the start is only the point of the box that is nearest to 0."""
+        everywhere = np.full_like(start, np.inf)
+        self.lower, self.upper = map(np.asarray, walls or (-everywhere, everywhere))
+        self.start, self.has_start, width = start, has_start, self.upper - self.lower
+        self.is_open = np.isinf(width)
+        self.is_wide = (self.lower > 0) & (self.upper > _WIDE_RATIO * self.lower) & ~self.is_open
+        self.nearby = np.minimum(np.where(start == 0, width, 4 * abs(start)), width)
+        self.reach = np.where(self.is_open, np.where(start == 0, 1, self.nearby), width)
+        """The extent of each coordinate."""
+
+    def measured(self, slopes_at: Callable[..., np.ndarray], rng: Rng, count: int) -> "Space":
+        """The space with units for the open coordinates that start at 0, and so suggest none.
+
+        Each gets the reach over which the gradient changes as much as it does for the others.
+        """
+        unknown, reach = self.is_open & (self.start == 0), self.reach
+        for _ in range(_MEASUREMENTS if unknown.any() else 0):
+            points = self.fold(self.start + 0.01 * reach * rng.normal(size=(count, len(reach))))
+            change = np.median(abs(np.diff(slopes_at(points, reach), axis=0)), axis=0)
+            felt = change > 0
+            others = felt & ~unknown if (felt & ~unknown).any() else felt
+            usual = np.exp(np.median(np.log(change[others]))) if others.any() else 1
+            reach = np.where(unknown & felt, reach * np.sqrt(usual / change), reach)
+        return self._with(reach=reach.astype(self.start.dtype))
+
+    def around(self, best: np.ndarray) -> "Space":
+        """The space centred on a point, with open sides as long as the way there."""
+        way = 4 * abs(best - self.start)
+        return self._with(start=best, reach=np.where(self.is_open & (way > 0), way, self.reach))
+
+    def sample(self, rng: Rng, count: int) -> np.ndarray:
+        """Points all over the box, and at many distances from the start."""
+        uniform = rng.random((count, len(self.start)))
+        points = self.lower + uniform * self.reach
+        if self.is_wide.any():
+            lower, upper = self.lower[self.is_wide], self.upper[self.is_wide]
+            points[::2, self.is_wide] = lower * (upper / lower) ** uniform[::2, self.is_wide]
+        if self.has_start or self.is_open.any():
+            extent = np.where(self.is_open, self.reach, self.nearby)
+            around = self.start + (uniform - 0.5) * extent * 10 ** rng.normal(-0.3, 1, (count, 1))
+            is_near = self.is_open | (rng.random((count, 1)) < 0.25 * self.has_start)
+            points = np.where(is_near, around, points)
+        return self.fold(points)
+
+    def fold(self, points: np.ndarray) -> np.ndarray:
+        """The points, mirrored into the box. Clipping would pile them up on its walls."""
+        points = np.maximum(points, 2 * self.lower - points)
+        return np.minimum(points, 2 * self.upper - points).clip(self.lower, self.upper)
+
+    def has_escaped(self, point: np.ndarray) -> bool:
+        """Whether a point is so far out that only an endless descent can have led there."""
+        return bool((abs(point - self.start) > 1e20 * self.reach).any())
+
+    def _with(self, **changes: np.ndarray) -> "Space":
+        changed = copy.copy(self)
+        vars(changed).update(changes)
+        return changed

@@ -1,0 +1,73 @@
+"""Replicas that hop from minimum to minimum by bursts of dynamics, each at its own temperature."""
+
+import numpy as np
+
+from annealjax.optimize import lanes, minima
+from annealjax.optimize.ledger import Ledger
+from annealjax.optimize.minima import Minima
+from annealjax.optimize.space import Rng
+from annealjax.optimize.terrain import Terrain
+
+_HEATING = 1.3
+_FASTEST = 0.1
+_BURST_STEPS = (20, 80)
+# Of the hops that end higher than they began, this lowest share is accepted.
+_UPHILL_SHARE = 0.25
+
+
+class Walkers:
+    """The lanes that run the dynamics, and the minimum at which each one rests."""
+
+    def __init__(self, program: lanes.Program, count: int, rng: Rng, ledger: Ledger) -> None:
+        self.lanes, self.count = lanes.Lanes(program, count), count
+        self.rng, self.ledger = rng, ledger
+        self.lanes["fastest"] = np.full(count, _FASTEST)
+
+    def settle(self, found: Minima, temperature: float) -> None:
+        """Start from the lowest of some minima, at temperatures around the given one."""
+        self.homes = found.at(np.resize(found.ranking(), self.count))
+        self.temperatures = temperature * np.exp(self.rng.normal(size=self.count))
+        self.lanes["speed"] = np.full(self.count, _FASTEST / 100)
+
+    def burst(self, terrain: Terrain) -> np.ndarray:
+        """Where a short run of the dynamics takes each walker."""
+        self.lanes["trial"], self.lanes["temperature"] = self.homes.positions, self.temperatures
+        self.lanes["velocity"] = self.rng.standard_normal(self.homes.positions.shape)
+        self.lanes["key"] = self.rng.integers(2**32, size=(self.count, 2), dtype=np.uint32)
+        steps = range(round(np.exp(self.rng.uniform(*np.log(_BURST_STEPS)))))
+        for first in steps[:: self.lanes.longest]:
+            self._advance(terrain, steps[first : first + self.lanes.longest])
+            self.ledger.check()
+        return self.lanes.read("position")
+
+    def slopes_at(self, terrain: Terrain, points: np.ndarray) -> np.ndarray:
+        """The scaled gradient at one point for each walker."""
+        self.lanes["trial"] = points
+        self._advance(terrain, range(1))
+        return self.lanes.read("slope")
+
+    def stiffness(self) -> np.ndarray:
+        """Each coordinate's curvature over the mean, which by equipartition is ⟨slope²⟩."""
+        squares = self.lanes.read("slope") ** 2
+        means = squares.mean(axis=1, keepdims=True)
+        return (squares / np.where(means > 0, means, 1)).mean(axis=0)
+
+    def land(self, found: Minima, resolution: float) -> None:
+        """Heat those that fell back, cool those that left, and keep the better hops."""
+        rise = found.values - self.homes.values
+        returned = abs(rise) <= resolution + minima.rounding(self.homes.values)
+        heating = _HEATING**4 if returned.all() else _HEATING
+        can_heat = self.lanes.read("speed") < _FASTEST
+        self.temperatures *= np.where(returned, np.where(can_heat, heating, 1), 1 / _HEATING)
+        uphill = np.sort(rise[~returned & (rise > 0)])
+        bar = uphill[int(len(uphill) * _UPHILL_SHARE)] if len(uphill) else 0
+        self.move(np.flatnonzero(~returned & (rise < bar)), found)
+
+    def move(self, walkers: np.ndarray, found: Minima) -> None:
+        """Give some walkers the homes in their rows of `found`."""
+        for own, new in zip(self.homes, found, strict=True):
+            own[walkers] = new[walkers]
+
+    def _advance(self, terrain: Terrain, steps: range) -> None:
+        self.lanes.advance(terrain, steps, self.count)
+        self.ledger.evaluations += self.count * len(steps)

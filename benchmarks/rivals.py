@@ -1,0 +1,154 @@
+"""Other global optimisers, each with compiled float64 gradients or batches, and restarts."""
+
+import contextlib
+import itertools
+import time
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import cma
+import jax
+import numpy as np
+from scipy import optimize
+
+from benchmarks.problems import Problem
+
+
+class Finished(Exception):
+    """The target was reached, or time is up."""
+
+
+class Course:
+    """A problem in well-scaled coordinates, which ends the race from inside the objective."""
+
+    def __init__(self, problem: Problem) -> None:
+        lower, upper = problem.bounds.T
+        scale = 1.0 if problem.is_cluster else (upper - lower) / 10
+        self.problem, self.box = problem, optimize.Bounds(lower / scale, upper / scale)
+        # A bounded line search would stack a cluster's atoms on the corners of the box.
+        self.local = {"method": "L-BFGS-B", "bounds": None if problem.is_cluster else self.box}
+
+        def fun(x: Any) -> Any:
+            return problem.fun(x * scale)
+
+        def both(x: Any) -> Any:
+            # One array comes back from the device sooner than two.
+            value, gradient = jax.value_and_grad(fun)(x)
+            return jax.numpy.append(gradient, value)
+
+        self._value, self._both, self._batch = map(jax.jit, (fun, both, jax.vmap(fun)))
+        self.deadline, self.solved = np.inf, False
+
+    def value(self, x: np.ndarray) -> float:
+        """The objective at one point."""
+        return self._seen(float(self._value(x)))
+
+    def value_and_gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The objective and its gradient."""
+        both = np.asarray(self._both(x))
+        return self._seen(float(both[-1])), both[:-1]
+
+    def batch(self, rows: np.ndarray) -> np.ndarray:
+        """The objective at each row."""
+        values = np.nan_to_num(np.asarray(self._batch(rows)), nan=1e300)
+        self._seen(values.min())
+        return values
+
+    def polish(self, x: np.ndarray) -> Any:
+        """A local minimisation."""
+        return optimize.minimize(self.value_and_gradient, x, jac=True, **self.local)
+
+    def start(self, rng: np.random.Generator) -> np.ndarray:
+        """A point of the box."""
+        return rng.uniform(self.box.lb, self.box.ub)
+
+    def _seen(self, value: float) -> float:
+        self.solved = value <= self.problem.target
+        if self.solved or time.perf_counter() > self.deadline:
+            raise Finished
+        return value
+
+
+def multistart(course: Course, rng: np.random.Generator, _restart: int) -> None:
+    """L-BFGS-B from a random point."""
+    course.polish(course.start(rng))
+
+
+def basinhopping(course: Course, rng: np.random.Generator, _restart: int) -> None:
+    """With the usual step and temperature for clusters, and a step that adapts quickly."""
+    optimize.basinhopping(
+        course.value_and_gradient,
+        course.start(rng),
+        niter=1000,
+        interval=10,
+        minimizer_kwargs={"jac": True, **course.local},
+        rng=rng,
+        **({"T": 0.8, "stepsize": 0.4} if course.problem.is_cluster else {}),
+    )
+
+
+def dual_annealing(course: Course, rng: np.random.Generator, _restart: int) -> None:
+    """With L-BFGS-B and exact gradients as its local search."""
+    local = {"method": lambda _fun, x, **_: course.polish(x)}
+    optimize.dual_annealing(course.value, course.box, minimizer_kwargs=local, rng=rng)
+
+
+def differential_evolution(course: Course, rng: np.random.Generator, _restart: int) -> None:
+    """A generation at a time, and then a polish."""
+    result = optimize.differential_evolution(
+        lambda columns: course.batch(columns.T),
+        course.box,
+        vectorized=True,
+        updating="deferred",
+        polish=False,
+        rng=rng,
+    )
+    course.polish(result.x)
+
+
+def ipop_cma_es(course: Course, rng: np.random.Generator, restart: int) -> None:
+    """CMA-ES, whose population doubles at each restart, and then a polish."""
+    start, box = course.start(rng), course.box
+    options = {
+        "popsize": int(4 + 3 * np.log(len(start))) * 2 ** min(restart, 9),
+        "bounds": [None, None] if course.problem.is_cluster else [list(box.lb), list(box.ub)],
+        "seed": int(rng.integers(1, 2**31)),
+        "tolfun": 1e-4 * min(1, abs(course.problem.target)),
+        "verbose": -9,
+    }
+    strategy = cma.CMAEvolutionStrategy(start, np.mean(box.ub - box.lb) / 4, options)
+    while not strategy.stop():
+        points = strategy.ask()
+        strategy.tell(points, course.batch(np.array(points)).tolist())
+    course.polish(strategy.result.xbest)
+
+
+Rival = Callable[[Course, np.random.Generator, int], None]
+RIVALS: dict[str, Rival] = {
+    "dual_annealing": dual_annealing,
+    "basinhopping": basinhopping,
+    "differential_evolution": differential_evolution,
+    "L-BFGS-B": multistart,
+    "IPOP-CMA-ES": ipop_cma_es,
+}
+
+
+def time_to_target(rival: Rival, course: Course, seed: int, limit: float) -> float:
+    """Seconds until the target is reached, not counting compilation; infinite if it is not."""
+    compiling: list[float] = []
+
+    def listen(event: str, seconds: float, **_: Any) -> None:
+        if "/compile/" in event:
+            compiling.append(seconds)
+            course.deadline += seconds
+
+    rng, started = np.random.default_rng(seed), time.perf_counter()
+    course.deadline = started + limit
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    with jax.enable_x64(True), warnings.catch_warnings(), contextlib.suppress(Finished):
+        warnings.simplefilter("ignore")
+        for restart in itertools.count():
+            rival(course, rng, restart)
+    jax.monitoring.unregister_event_duration_listener(listen)
+    return time.perf_counter() - started - sum(compiling) if course.solved else np.inf
