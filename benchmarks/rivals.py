@@ -2,7 +2,6 @@
 
 import contextlib
 import itertools
-import time
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -13,6 +12,7 @@ import numpy as np
 from scipy import optimize
 
 from benchmarks.problems import Problem
+from benchmarks.timing import Stopwatch
 
 
 class Finished(Exception):
@@ -38,7 +38,7 @@ class Course:
             return jax.numpy.append(gradient, value)
 
         self._value, self._both, self._batch = map(jax.jit, (fun, both, jax.vmap(fun)))
-        self.deadline, self.solved = np.inf, False
+        self.stopwatch, self.limit, self.solved = Stopwatch(), np.inf, False
 
     def value(self, x: np.ndarray) -> float:
         """The objective at one point."""
@@ -65,7 +65,7 @@ class Course:
 
     def _seen(self, value: float) -> float:
         self.solved = value <= self.problem.target
-        if self.solved or time.perf_counter() > self.deadline:
+        if self.solved or self.stopwatch.running > self.limit:
             raise Finished
         return value
 
@@ -136,19 +136,10 @@ RIVALS: dict[str, Rival] = {
 
 def time_to_target(rival: Rival, course: Course, seed: int, limit: float) -> float:
     """Seconds until the target is reached, not counting compilation; infinite if it is not."""
-    compiling: list[float] = []
-
-    def listen(event: str, seconds: float, **_: Any) -> None:
-        if "/compile/" in event:
-            compiling.append(seconds)
-            course.deadline += seconds
-
-    rng, started = np.random.default_rng(seed), time.perf_counter()
-    course.deadline = started + limit
-    jax.monitoring.register_event_duration_secs_listener(listen)
-    with jax.enable_x64(True), warnings.catch_warnings(), contextlib.suppress(Finished):
+    rng, course.limit = np.random.default_rng(seed), limit
+    with course.stopwatch, jax.enable_x64(True), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        for restart in itertools.count():
-            rival(course, rng, restart)
-    jax.monitoring.unregister_event_duration_listener(listen)
-    return time.perf_counter() - started - sum(compiling) if course.solved else np.inf
+        with contextlib.suppress(Finished):
+            for restart in itertools.count():
+                rival(course, rng, restart)
+        return course.stopwatch.running if course.solved else np.inf

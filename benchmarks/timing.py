@@ -44,6 +44,35 @@ def counting_compilations() -> Iterator[list[str]]:
         jax.monitoring.unregister_event_duration_listener(listen)
 
 
+class Stopwatch:
+    """Wall time, and the same less the time in which JAX traced or compiled."""
+
+    def __enter__(self) -> "Stopwatch":
+        self._spans: list[tuple[float, float]] = []
+        self._compiling, self._started = 0.0, time.perf_counter()
+        jax.monitoring.register_event_time_span_listener(self._listen)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        jax.monitoring.unregister_event_time_span_listener(self._listen)
+
+    def _listen(self, event: str, start: float, end: float, **_: Any) -> None:
+        if "/compile/" in event:
+            # A trace reports after those nested in it, which must not count twice.
+            self._spans = [*(span for span in self._spans if span[0] < start), (start, end)]
+            self._compiling = sum(last - first for first, last in self._spans)
+
+    @property
+    def wall(self) -> float:
+        """Seconds so far."""
+        return time.perf_counter() - self._started
+
+    @property
+    def running(self) -> float:
+        """Seconds so far, without compilation."""
+        return self.wall - self._compiling
+
+
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     """A Markdown table, ready for the docs."""
     for row in [header, ["---"] * len(header), *rows]:

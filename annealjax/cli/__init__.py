@@ -57,6 +57,32 @@ def studies(name: Annotated[str | None, typer.Argument(help="A study to print.")
         typer.echo(bundled.path_of(name).read_bytes(), nl=False)
 
 
+@app.command()
+def minimize(
+    function: Annotated[str, typer.Argument(help="A JAX function, as file.py:function.")],
+    bounds: Annotated[
+        list[str] | None,
+        typer.Option(help="LOW:HIGH, for each coordinate in turn or for all. A side may be empty."),
+    ] = None,
+    x0: Annotated[str | None, typer.Option(help="A start, such as 1,2.5,0.")] = None,
+    dimension: Annotated[
+        int | None, typer.Option(min=1, help="How many coordinates share one bound or start.")
+    ] = None,
+    target: Annotated[float | None, typer.Option(help="Stop at or below this value.")] = None,
+    max_time: Annotated[float | None, typer.Option(help="Stop after so many seconds.")] = None,
+    seed: Annotated[int, typer.Option(min=0, help="One seed gives one result.")] = 0,
+    json: Annotated[bool, typer.Option("--json", help="Print the result as JSON.")] = False,
+) -> None:
+    """Find the global minimum of a function. The exit status is 3 if that did not succeed."""
+    with _short_errors():
+        from annealjax.cli import minimizing
+
+        options = {"target": target, "max_time": max_time, "rng": seed}
+        result = minimizing.run(function, bounds or [], x0, dimension, options)
+    typer.echo(minimizing.as_json(result) if json else minimizing.as_text(result))
+    raise typer.Exit(0 if result.success else 3)
+
+
 @contextmanager
 def _short_errors() -> Iterator[None]:
     """A mistake in a study ends in one line on standard error, and no traceback."""

@@ -95,7 +95,7 @@ class Layout(eqx.Module):
 
     def whole(self, moving: Any) -> Any:
         """The position as the user wrote it, with its fixed parts."""
-        return eqx.combine(moving, self.fixed)
+        return eqx.combine(moving, self.fixed) if jax.tree.leaves(self.fixed) else moving
 
     def unflatten(self, flat: Any) -> Any:
         """A flat vector as the position that the objective takes."""
@@ -104,6 +104,8 @@ class Layout(eqx.Module):
 
 def _split(name: str, position: Any) -> tuple[Any, Any]:
     """The arrays that move, and the rest. In an equinox model only float arrays move."""
+    if eqx.is_array(position):
+        return position, None
 
     def is_unit(node: Any) -> bool:
         return isinstance(node, eqx.Module) or _is_numbers(node)

@@ -33,7 +33,9 @@ def is_rolled(loop: Loop, most_unrolled: int = 15_000) -> bool:
 class Kernel:
     """A loop as machine code. Calls release the GIL, so threads can share out the blocks."""
 
-    def __init__(self, loop: Loop, processor: Processor | None = None, rolled: bool = False) -> None:
+    def __init__(
+        self, loop: Loop, processor: Processor | None = None, rolled: bool = False
+    ) -> None:
         self.processor, self.buffers = processor or host(), loop.buffers
         self.program = loop.rolled() if rolled else loop.program()
         self.size = int(loop.survey.operations)

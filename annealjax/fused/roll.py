@@ -134,7 +134,9 @@ class _Roller(Unroller):
     def joined(self, parts: Sequence[Array], rule: Callable[..., Array]) -> Array:
         """An array whose elements come from several."""
         starts = np.cumsum([0, *(part.size for part in parts)])
-        sources = rule(*(numbered(part.shape) + start for part, start in zip(parts, starts, strict=False)))
+        sources = rule(
+            *(numbered(part.shape) + start for part, start in zip(parts, starts, strict=False))
+        )
         dtype = next(_scalar(self.lift(part)).dtype for part in parts if part.size)
         result = self.memory.add("scratch", sources.shape, dtype)
         for part, start in zip(parts, starts, strict=False):
@@ -227,7 +229,9 @@ class _Roller(Unroller):
             for view, elements in zip(views, spread, strict=True)
         )
         first, second = convert(first, result.dtype), convert(second, result.dtype)
-        operation, term = ("or", first & second) if result.dtype == bool else ("sum", first * second)
+        operation, term = (
+            ("or", first & second) if result.dtype == bool else ("sum", first * second)
+        )
         return self.total(operation, term, numbered((result.size, rows.shape[-1])), result.shape)
 
     def accumulate(self, operation: str, value: Array, axis: int, reverse: bool) -> Array:
@@ -254,7 +258,10 @@ class _Roller(Unroller):
         self.assign(carried, results[: parts.carried_count])
         self.body = [*outside, repeat]
         # Copies, so that nothing computed from the last turn's inputs is taken for a result.
-        return [*(self.read(self.copy(self.read(view))) for view in carried), *map(self.read, stacks)]
+        return [
+            *(self.read(self.copy(self.read(view))) for view in carried),
+            *map(self.read, stacks),
+        ]
 
     def evenly_stored(self, value: Array) -> View:
         """A view whose rows lie at equal distances."""

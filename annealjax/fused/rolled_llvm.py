@@ -66,7 +66,9 @@ class RolledWriter(llvm.Frame):
         if (np.diff(numbers) == stride).all():
             return self.plus(str(numbers[0]), self.times(index, stride) if stride else "0")
         table = self.table(numbers.astype(np.int32))
-        entry = self.value(f"load i32, ptr {self.value(f'getelementptr i32, ptr {table}, i64 {index}')}")
+        entry = self.value(
+            f"load i32, ptr {self.value(f'getelementptr i32, ptr {table}, i64 {index}')}"
+        )
         return self.value(f"sext i32 {entry} to i64")
 
     def plus(self, left: str, right: str) -> str:

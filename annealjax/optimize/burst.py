@@ -41,12 +41,13 @@ def step(terrain: Terrain, count: Array, lane: dict[str, Array]) -> dict[str, Ar
     speed = jnp.where(count == 0, lane["speed"], _fitting_speed(lane, slope, sound))
     annealer = _ANNEALER.prepared(value.dtype).with_leaves(speed=speed)
     words = noise.random_words((lane["key"][0], lane["key"][1]), count, len(position))
+    normals = noise.interleave(noise.box_muller(*words, np.dtype(np.float32)), position.shape)
     displacement, state = annealer.step(
         annealer.coefficients(np.int32(1), len(position)),
         AnnealerState({"velocity": jnp.where(sound, lane["velocity"], -lane["velocity"])}, {}),
         value,
         slope * (1 / lane["temperature"]),
-        noise.interleave(noise.box_muller(*words, value.dtype), position.shape),
+        normals.astype(value.dtype),
     )
     moved, variables = jnp.sqrt(dot(displacement, displacement)), state.dynamics
     trial = jnp.where(moved < jnp.inf, position + displacement * terrain.scale, position)

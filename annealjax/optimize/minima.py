@@ -37,7 +37,9 @@ class Minima(NamedTuple):
         if len(ranked.values) < 2:
             return ranked
         extent = np.ptp(ranked.positions, axis=0)
-        cells = np.round((ranked.positions - ranked.positions[0]) / np.where(extent, extent, 1) * 256)
+        cells = np.round(
+            (ranked.positions - ranked.positions[0]) / np.where(extent, extent, 1) * 256
+        )
         checksums = cells @ np.sqrt(np.arange(2, 2 + len(extent)))
         ranked = ranked.at(np.sort(np.unique(checksums, return_index=True)[1]))
         resolution = 1e-5 * (ranked.values[len(ranked.values) // 2] - ranked.values[0])

@@ -96,7 +96,9 @@ def minimize(
     generator, callers_state = _generator(rng), np.geterr()
     with np.errstate(all="ignore"):
         task = prepare(fun, bounds, x0, args)
-        watch = functools.partial(_watch, task, callback, cycles, jax.enable_x64.value, callers_state)
+        watch = functools.partial(
+            _watch, task, callback, cycles, jax.enable_x64.value, callers_state
+        )
         ledger = Ledger(task.space.start, goal, started, seconds, watch)
         with jax.enable_x64(task.is_wide):
             ending, found = _finish(Search(task.terrain, task.space, effort, generator, ledger))
@@ -115,12 +117,18 @@ def _generator(rng: Any) -> np.random.Generator:
     if isinstance(rng, np.random.RandomState):
         rng = rng.randint(2**31, size=4)
     try:
-        return np.random.default_rng(np.array(noise.key_words(rng)) if isinstance(rng, jax.Array) else rng)
+        return np.random.default_rng(
+            np.array(noise.key_words(rng)) if isinstance(rng, jax.Array) else rng
+        )
     except (TypeError, ValueError):
-        raise ValueError(f"rng must be a seed, a NumPy generator or a JAX key, got {rng!r}") from None
+        raise ValueError(
+            f"rng must be a seed, a NumPy generator or a JAX key, got {rng!r}"
+        ) from None
 
 
-def _watch(task: Task, callback: Any, cycles: float, x64: bool, errors: Any, ledger: Ledger) -> None:
+def _watch(
+    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, ledger: Ledger
+) -> None:
     """After a cycle, run the callback under the caller's own settings."""
     if callback is not None:
         try:

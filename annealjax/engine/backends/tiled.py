@@ -63,7 +63,9 @@ class TiledScan(Backend):
 
     def advance(self, table: Row, rows: range, slots: np.ndarray) -> list[Any]:
         bounds, x64 = (np.int32(rows.start), np.int32(rows.stop)), jax.enable_x64.value
-        chunk = jit_for_tiles(take_chunk, (0, 1, 2), self.plan.loop, len(self.tiles) >= cores.count())
+        chunk = jit_for_tiles(
+            take_chunk, (0, 1, 2), self.plan.loop, len(self.tiles) >= cores.count()
+        )
 
         def work(i: int) -> list[np.ndarray]:
             # Each thread has its own JAX settings.
