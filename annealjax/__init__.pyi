@@ -24,6 +24,7 @@ from .methods import ksa as ksa
 from .methods import sa as sa
 from .optimize.minimize import minimize as minimize
 from .studies.expectation import expectation as expectation
+from .studies.loading import load as load
 from .studies.sensitivity import sensitivity as sensitivity
 from .studies.statistics import count_transitions as count_transitions
 from .studies.success import Success as Success

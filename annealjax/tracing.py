@@ -5,6 +5,8 @@ returns stale results when a closure's data changes. So each call traces the fun
 compares the programs, and passes the floating-point arrays that it closes over as inputs.
 """
 
+import hashlib
+import re
 from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
@@ -75,6 +77,29 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
     return Traced(Program(fingerprint, jax.tree.structure(shapes), jaxpr, fixed), data)
 
 
+def is_function(node: Any) -> bool:
+    """Whether a node of a pytree is a traced function."""
+    return isinstance(node, Traced)
+
+
+def digest(tree: Any) -> str:
+    """A checksum of a pytree's numbers, texts and traced functions, the same in every process."""
+    checksum = hashlib.sha256()
+    for leaf in jax.tree.leaves(tree, is_leaf=is_function):
+        if is_function(leaf):
+            leaf = leaf.program.fingerprint, digest(leaf.data)
+        elif eqx.is_array(leaf):
+            *leaf, content = _fingerprint(leaf)
+            checksum.update(content)
+        checksum.update(stable_repr(leaf).encode())
+    return checksum.hexdigest()[:32]
+
+
+def stable_repr(value: Any) -> str:
+    """`repr` without the addresses that differ from process to process."""
+    return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
+
+
 def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
     """Every equation of a jaxpr and of the jaxprs nested in it."""
     for equation in jaxpr.eqns:
@@ -123,7 +148,7 @@ def _fingerprint_jaxpr(jaxpr: core.Jaxpr) -> Hashable:
     return inputs, tuple(map(equation, jaxpr.eqns)), tuple(map(atom, jaxpr.outvars))
 
 
-def _fingerprint(value: Any) -> Hashable:
+def _fingerprint(value: Any) -> Any:
     if isinstance(value, tuple | list):
         return tuple(map(_fingerprint, value))
     if isinstance(value, core.ClosedJaxpr):

@@ -2,6 +2,7 @@
 
 import sys
 import tomllib
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,12 +29,30 @@ def run(
     overwrite: Annotated[
         bool, typer.Option("--overwrite", help="Replace another study's results in that folder.")
     ] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Only print the cells, memory, disk and time.")
+    ] = False,
+    shard: Annotated[
+        str | None, typer.Option(help="I/N: run one of N shares, as a task of a job array.")
+    ] = None,
+    distributed: Annotated[
+        bool, typer.Option("--distributed", help="Share among the hosts of Slurm, MPI or a TPU.")
+    ] = False,
+    coordinator: Annotated[
+        str | None, typer.Option(help="HOST:PORT of rank 0, where no cluster is detected.")
+    ] = None,
+    processes: Annotated[int | None, typer.Option(min=1, help="How many meet there.")] = None,
+    rank: Annotated[int | None, typer.Option(min=0, help="Which of them this is.")] = None,
 ) -> None:
-    """Run a study, print its best cells, and write its results and pictures."""
+    """Run or resume a study, print its best cells, and write its results and pictures."""
     with _short_errors():
+        from annealjax.cli import hosts
+
+        # JAX must meet the other hosts before anything else uses it.
+        role = hosts.role(shard, distributed, coordinator, processes, rank)
         from annealjax.cli import runner
 
-        runner.run(study, out, overwrite)
+        runner.run(study, out, overwrite, dry_run, role)
 
 
 @app.command()
@@ -87,7 +106,9 @@ def minimize(
 def _short_errors() -> Iterator[None]:
     """A mistake in a study ends in one line on standard error, and no traceback."""
     try:
-        yield
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_: typer.echo(f"warning: {message}", err=True)  # type: ignore[assignment]
+            yield
     except (ValueError, TypeError, OSError, MemoryError) as error:
         typer.echo(f"error: {error}", err=True)
         raise typer.Exit(1) from None

@@ -1,15 +1,17 @@
 """A study's folder of results: one netCDF file for each sweep, and pictures."""
 
 import json
-import os
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from urllib.parse import quote
+from typing import Any
 
 import xarray as xr
 
+from annealjax import files
 from annealjax.cli.study import Study
+from annealjax.files import file_name
+from annealjax.studies import store
 
 _MANIFEST = "study.json"
 
@@ -19,23 +21,26 @@ class Folder:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._claimant: Study | None = None
 
     def claim(self, study: Study, extras: list[str], overwrite: bool) -> None:
         """Make this the folder for a study's datasets and for some other files of it."""
-        files = [*(file_name(name, ".nc") for name in study.result_names), *extras]
-        earlier, sources = self._manifest(), study.code.digests
-        is_same = (
-            bool(earlier)
-            and _stored(earlier).simulates_as(study)
-            and sorted(earlier["sources"].values()) == sorted(sources.values())
-        )
-        if not is_same:
-            self._make_room([*files, *earlier.get("files", [])], bool(earlier), overwrite)
+        names = [*(file_name(name, ".nc") for name in study.result_names), *extras]
+        earlier = self._manifest()
+        if not earlier or (difference := _difference(earlier, study)):
+            what = earlier and f"the results of a different study, which differs in {difference}"
+            self._make_room([*names, *earlier.get("files", [])], what, study, overwrite)
         self.path.mkdir(parents=True, exist_ok=True)
-        place = str(study.path.resolve())
-        manifest = {"study": study.text, "path": place, "sources": sources, "files": files}
+        place, sources = str(study.path.resolve()), study.code.digests
+        manifest = {"study": study.text, "path": place, "sources": sources, "files": names}
         text = json.dumps(manifest, indent=1, ensure_ascii=False)
         self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
+        self._claimant = study
+        files.remove_abandoned(self.path)
+
+    def store_of(self, name: str) -> Path:
+        """Where a sweep's blocks go."""
+        return self.path / file_name(name, store.SUFFIX)
 
     def study(self) -> Study:
         """The study that was run here. Its plots may have been edited since, but nothing else."""
@@ -45,24 +50,33 @@ class Folder:
         study = _stored(manifest)
         with suppress(OSError, ValueError):
             edited = Study(study.path)
-            study = edited if edited.simulates_as(study) else study
+            study = study if edited.difference(study) else edited
         study.expected_digests = manifest["sources"]
         return study
 
     def _manifest(self) -> dict:
         path = self.path / _MANIFEST
-        manifest = json.loads(path.read_bytes()) if path.is_file() else {}
-        if path.is_file() and not {"study", "path", "sources", "files"} <= set(manifest):
-            raise ValueError(f"{path} was not written by annealjax; choose another folder")
-        return manifest
+        if not path.is_file():
+            return {}
+        with suppress(ValueError, TypeError):
+            manifest = json.loads(path.read_bytes())
+            if {"study", "path", "sources", "files"} <= set(manifest):
+                return manifest
+        raise ValueError(f"{path} is damaged or not ours; remove it, or choose another folder")
 
-    def _make_room(self, files: list[str], is_a_study: bool, overwrite: bool) -> None:
-        taken = [path for path in self.path.glob("*") if path.name in files]
-        if taken and not overwrite:
-            what = "the results of a different study or objective" if is_a_study else taken[0].name
+    def _make_room(self, names: list[str], what: Any, study: Study, overwrite: bool) -> None:
+        taken = [path for path in self.path.glob("*") if path.name in names]
+        # Stores of this study's names are left to check themselves: a peer may just have made them.
+        own = list(map(self.store_of, study.result_names))
+        foreign = [path for path in store.stored(self.path) if path not in own]
+        is_in_use = taken or foreign or (what and store.stored(self.path))
+        if is_in_use and not overwrite:
+            what = what or (taken + foreign)[0].name
             raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
         for path in taken:
-            path.unlink()
+            path.unlink(missing_ok=True)
+        for path in foreign:
+            store.remove(path)
 
     def load(self, name: str) -> xr.Dataset:
         """A stored sweep."""
@@ -76,19 +90,19 @@ class Folder:
         self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
 
     def write(self, name: str, writer: Callable[[Path], object]) -> Path:
-        """Have `writer` fill a temporary file, and then move that into place."""
-        temporary = self.path / f".{os.getpid()}.{name}"
-        try:
-            writer(temporary)
-            return temporary.replace(self.path / name)
-        finally:
-            temporary.unlink(missing_ok=True)
+        """Write a file, unless another study has taken the folder since this one claimed it."""
+        if self._claimant and _difference(self._manifest(), self._claimant):
+            raise ValueError(f"another study has taken {self.path} while this one ran")
+        return files.write_whole(self.path / name, writer)
 
 
 def _stored(manifest: dict) -> Study:
     return Study(Path(manifest["path"]), manifest["study"])
 
 
-def file_name(name: str, suffix: str) -> str:
-    """A file name for any name in a study, which cannot lead out of the folder."""
-    return "".join(c if c.isalnum() or c in " -_." else quote(c, safe="") for c in name) + suffix
+def _difference(manifest: dict, study: Study) -> str:
+    if not manifest:
+        return "everything"
+    sources = manifest["sources"].values()
+    edited = [Path(path).name for path, new in study.code.digests.items() if new not in sources]
+    return _stored(manifest).difference(study) or ", ".join(edited)

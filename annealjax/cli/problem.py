@@ -9,6 +9,7 @@ import numpy as np
 from annealjax import checks
 from annealjax.cli.schema import Range, Setup, validated
 from annealjax.cli.user_code import UserCode
+from annealjax.engine import limits
 from annealjax.engine.ensemble import Problem
 from annealjax.engine.positions import Layout
 from annealjax.engine.walls import Walls
@@ -59,6 +60,8 @@ def _domain(fun: Any) -> tuple[float, float]:
 def _dimension(setup: Setup) -> int:
     if setup.dimension is None:
         raise ValueError("the key 'dimension' is missing, and start does not list the coordinates")
+    what, size = f"one replica of {setup.dimension:,} coordinates", 128 * setup.dimension
+    limits.check_fits(what, size, limits.host_memory(), "memory", "lower the dimension")
     return setup.dimension
 
 

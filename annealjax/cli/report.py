@@ -40,15 +40,20 @@ def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
     heading = f": {cells:,} × {replicas:,} replicas on {backends}, {int(diverged.sum()):,} diverged"
     console.print(Text.assemble((name, "bold"), heading))
     rows = [_row(cell) for cell in summary.ranked_cells(data).head(_BEST_CELLS).to_dict("records")]
+    print_table(console, rows)
+    if "iteration" in data.dims:
+        console.print("tuned:", data["settings"].sel({"method": "tuned"}).item())
+    console.print()
+
+
+def print_table(console: Console, rows: list[dict[str, str]]) -> None:
+    """Rows of plain text, under their keys."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, collapse_padding=True, pad_edge=False)
     for column in rows[0]:
         table.add_column(Text(column), overflow="fold")
     for row in rows:
         table.add_row(*map(Text, row.values()))
     console.print(table)
-    if "iteration" in data.dims:
-        console.print("tuned:", data["settings"].sel({"method": "tuned"}).item())
-    console.print()
 
 
 def _row(cell: dict[Any, Any]) -> dict[str, str]:

@@ -94,6 +94,7 @@ class Setup(Table):
     dtype: Annotated[Literal["float32", "float64"], BeforeValidator(_lower)] = "float32"
     backend: StrictStr = "auto"
     shared_noise: StrictBool = True
+    block_size: Count | None = None
     success: dict[str, Any] | None = None
     record: dict[str, Any] | None = None
     retest: Retest | None = None

@@ -8,16 +8,14 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
-import xarray as xr
 
 from annealjax.cli import bundled, problem, schema
 from annealjax.cli.keywords import Keywords
 from annealjax.cli.tuned import TunedSweep
 from annealjax.cli.user_code import UserCode
-from annealjax.engine.progress import Progress
 from annealjax.methods import cooling
 from annealjax.studies.axes import argument_names
-from annealjax.studies.sweep import Sweep
+from annealjax.studies.planned import Sweep
 
 
 class Tables(NamedTuple):
@@ -29,6 +27,12 @@ class Tables(NamedTuple):
     defaults: dict[str, Any]
     outranked: list[str]
     """The study's defaults, if a problem or the sweep gives `args` that come before them."""
+
+    @property
+    def by_key(self) -> dict[str, Any]:
+        """Every key with its value, however they were typed."""
+        keywords = {key.lower(): value for key, value in (self.defaults | self.keywords).items()}
+        return _folded(dict(self.setup) | keywords | {"outranked": self.outranked})
 
 
 class Study:
@@ -73,9 +77,16 @@ class Study:
             raise ValueError(f"{file} has changed since these results were made")
         return sweeps
 
-    def simulates_as(self, other: "Study") -> bool:
-        """Whether two studies differ at most in their comments, titles and plots."""
-        return repr(self.tables) == repr(other.tables)
+    def difference(self, other: "Study") -> str:
+        """Where two studies differ in more than their comments, titles and plots, if they do."""
+        if self.tables.keys() != other.tables.keys():
+            return "the names of the sweeps"
+        for name, tables in self.tables.items():
+            own, theirs = tables.by_key, other.tables[name].by_key
+            for key in sorted(own | theirs):
+                if own.get(key) != theirs.get(key):
+                    return f"{key} in [{tables.where}]"
+        return ""
 
     @property
     def work(self) -> int:
@@ -95,17 +106,6 @@ class Study:
             for defaults in (self.sections.defaults, *(t.defaults for t in self.tables.values())):
                 for key in {key.lower() for key in defaults} - self._used_defaults:
                     raise ValueError(f"no sweep uses {key!r}, which is given as a default")
-
-    def run(self, progress: Progress) -> Iterator[tuple[str, xr.Dataset]]:
-        """Each named dataset, as soon as it is complete."""
-        for name, sweep in self.sweeps.items():
-            setup, where = self.tables[name].setup, self.tables[name].where
-            with self.explaining(where):
-                data = sweep.run(progress)
-            yield name, data
-            if setup.retest:
-                again = sweep.retest(data, setup.retest.replicas, setup.key + 1)
-                yield name + self.RETEST, again.run(progress)
 
     @contextmanager
     def explaining(self, table: str = "") -> Iterator[None]:
@@ -143,7 +143,16 @@ class Study:
             if setup.tune and setup.retest:
                 raise ValueError("tune already tests on fresh noise, so it takes no retest")
             kind = partial(TunedSweep, setup.tune) if setup.tune else Sweep
-            return kind(posed, annealer, axes, *options)
+            return kind(posed, annealer, axes, *options, setup.block_size)
+
+
+def _folded(value: Any) -> Any:
+    """Names in lower case. A stored sweep is checked again for what they mean."""
+    if isinstance(value, dict):
+        return {key.lower(): _folded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return list(map(_folded, value))
+    return value.lower().replace("-", "_") if isinstance(value, str) else value
 
 
 def _split_setup(table: dict[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:

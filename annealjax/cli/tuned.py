@@ -1,6 +1,5 @@
 """A study's sweep that tunes its method first."""
 
-import dataclasses
 from typing import Any
 
 import jax
@@ -8,7 +7,7 @@ import xarray as xr
 
 from annealjax.cli import schema
 from annealjax.engine.progress import Progress
-from annealjax.studies.sweep import Sweep
+from annealjax.studies.planned import Sweep
 from annealjax.studies.trials import Trial
 from annealjax.studies.tuning import Tuner
 
@@ -32,9 +31,7 @@ class TunedSweep(Sweep):
     def run(self, progress: Progress) -> xr.Dataset:
         with jax.enable_x64(self.x64):
             tuned = self.tuner.run(progress)
-            # The search folds a round into its key, so the key itself is fresh noise.
-            problem = dataclasses.replace(self.problem, replicas=self.tuner.test_replicas)
-            axes = {"method": {"start": self.grid.annealer, "tuned": tuned.annealer}}
-            options = self.steps, self.success, self.shared_noise, self.backend
-            comparison = Sweep(problem, self.grid.annealer, axes, *options)
+        axes = {"method": {"start": self.grid.annealer, "tuned": tuned.annealer}}
+        # The search folds a round into its key, so the key itself is fresh noise.
+        comparison = self.varied(axes, replicas=self.tuner.test_replicas)
         return comparison.run(progress).assign(tuned.history.data_vars)

@@ -35,9 +35,10 @@ def run_eagerly(
     steps: range,
     points: np.ndarray,
     progress: Progress,
-) -> Outcome:
-    """The replicas after these steps, and the trace's leaves at the given step counts."""
-    lanes = len(replicas.best_value)
+    seconds: float,
+) -> tuple[int, Outcome]:
+    """The step reached in the time given, the replicas there, and the trace at the `points`."""
+    lanes, deadline = len(replicas.best_value), time.monotonic() + seconds
     outputs = plan.loop.outputs
     trace = [np.empty((len(points), *each.shape, lanes), each.dtype) for each in outputs]
     numbers = lanes * sum(math.prod(each.shape) for each in outputs)
@@ -59,7 +60,9 @@ def run_eagerly(
                 whole[traced] = np.asarray(part)[: traced.stop - traced.start]
             progress.advance((stop - step) * lanes)
             step = stop
-    return backend.replicas(), trace
+            if time.monotonic() > deadline:
+                return step, (backend.replicas(), [whole[: traced.stop] for whole in trace])
+    return step, (backend.replicas(), trace)
 
 
 def _next_chunk(points: np.ndarray, step: int, stop: int, capacity: int) -> tuple[int, slice]:

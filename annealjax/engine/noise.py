@@ -13,11 +13,9 @@ import numpy as np
 from jax import Array, lax
 
 from annealjax import checks, polynomials
+from annealjax.engine import limits
 
 Pairs = tuple[Array, Array]
-
-MOST_NORMALS = 2**32
-"""In one step of one replica."""
 
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 # Threefry's authors know of no statistical flaw from 13 rounds on; 20 adds a margin.
@@ -65,7 +63,7 @@ def threefry(key: tuple[Array, Array], first: Any, second: Any, rounds: int) -> 
     return first, second
 
 
-def replica_key(words: Array, replica: Array, stream: Array) -> tuple[Array, Array]:
+def replica_key(words: Array, replica: Any, stream: Any) -> tuple[Array, Array]:
     """A replica's own key. Cells of a sweep that use one stream share their noise."""
     counter = _FIRST_STREAM + stream, replica.astype(np.uint32)
     return threefry((words[0], words[1]), *counter, _KEY_ROUNDS)
@@ -79,6 +77,7 @@ def normal(key: Pairs, step: Array, index: Array, dtype: Any) -> Array:
 
 def random_words(key: Pairs, step: Array, size: int) -> Pairs:
     """Two words for each pair of coordinates."""
+    limits.check_count("normals in a step", size)
     pairs = np.arange((size + 1) // 2, dtype=np.uint32)
     return threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
 

@@ -48,8 +48,10 @@ class Layout(eqx.Module):
         """How many positions are stacked in a batch."""
         return len(jax.tree.leaves(_split("a batch", batch)[0])[0])
 
-    def flatten(self, name: str, position: Any, batch: tuple[int, ...] = ()) -> Any:
-        """A position, or a batch of them, with its coordinates along one last axis."""
+    def flatten(
+        self, name: str, position: Any, batch: tuple[int, ...] = (), rows: Any = None
+    ) -> Any:
+        """A position, or a batch or some `rows` of it, with coordinates along one last axis."""
         leaves, structure = jax.tree.flatten(_split(name, position)[0])
         shapes, expected = list(map(np.shape, leaves)), [(*batch, *each) for each in self.shapes]
         if structure != self.structure:
@@ -57,12 +59,14 @@ class Layout(eqx.Module):
         if shapes != expected:
             raise ValueError(f"{name} must have shape {_listed(expected)}, got {_listed(shapes)}")
         xp = jnp if checks.is_traced(leaves) else np
+        if rows is not None:
+            leaves, batch = [xp.asarray(leaf)[rows] for leaf in leaves], (len(rows),)
         sizes = map(math.prod, self.shapes)
-        rows = [
+        parts = [
             xp.asarray(leaf, self.dtype).reshape(*batch, size)
             for leaf, size in zip(leaves, sizes, strict=True)
         ]
-        return xp.concatenate(rows, axis=-1)
+        return xp.concatenate(parts, axis=-1)
 
     def spread(self, name: str, value: Any) -> Any:
         """A flat vector from itself, from one number, or from leaves that broadcast to x0's."""

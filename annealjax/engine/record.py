@@ -83,12 +83,22 @@ class Record:
 
     def trace_steps(self, first: int, last: int) -> np.ndarray:
         """The steps from `first` to `last`, inclusive, at which to trace."""
+        steps = self._traced(first, last)
+        if isinstance(steps, range):
+            return np.arange(steps.start, steps.stop, steps.step).astype(np.int32)
+        return np.array(steps, np.int32)
+
+    def trace_length(self, first: int, last: int) -> int:
+        """How many such steps there are."""
+        return len(self._traced(first, last))
+
+    def _traced(self, first: int, last: int) -> Sequence[int]:
         if not self.trace:
-            return np.zeros(0, np.int32)
+            return []
         if self.at is not None:
-            return np.array([step for step in self.at if first <= step <= last], np.int32)
+            return [step for step in self.at if first <= step <= last]
         every = self.every or 1
-        return np.arange(first + -first % every, last + 1, every, dtype=np.int32)
+        return range(first + -first % every, last + 1, every)
 
 
 class Tally(NamedTuple):

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
-from annealjax.engine import cells, noise, shielding
+from annealjax.engine import cells, limits, noise, shielding
 from annealjax.engine.positions import Layout
 from annealjax.engine.replica import Replica, Simulation
 
@@ -26,13 +26,15 @@ def replica_count(layout: Layout, init: Any, replicas: Any) -> int:
     """The number of replicas: as given, or the size of an `init` batch, or 1."""
     if replicas is None:
         replicas = layout.batch_size(init) if layout.is_batch(init) else 1
-    return checks.count("replicas", replicas)
+    count = checks.count("replicas", replicas)
+    limits.check_count("replicas", count)
+    return count
 
 
-def positions(layout: Layout, x0: Any, init: Any, count: int, words: Any) -> Any:
-    """The starting positions, of shape (1 or replicas, coordinates)."""
+def positions(layout: Layout, x0: Any, init: Any, count: int, numbers: Any, words: Any) -> Any:
+    """The starts of the replicas with these numbers, of shape (1 or that many, coordinates)."""
     if layout.is_batch(init):
-        return layout.flatten(f"init, for {count} replicas,", init, (count,))
+        return layout.flatten(f"init, for {count} replicas,", init, (count,), numbers)
     if init is None:
         return layout.flatten("x0", x0)[None]
     if not callable(init):
@@ -42,11 +44,15 @@ def positions(layout: Layout, x0: Any, init: Any, count: int, words: Any) -> Any
     def draw(replica: Array) -> Array:
         return layout.flatten("init(key)", init(jax.random.fold_in(key, replica)))
 
-    return jax.vmap(draw)(jnp.arange(count, dtype=np.uint32))
+    return jax.vmap(draw)(numbers)
 
 
 def given_state(
-    state: Mapping[str, Any] | None, at_rest: dict[str, Any], layout: Layout, replicas: int
+    state: Mapping[str, Any] | None,
+    at_rest: dict[str, Any],
+    layout: Layout,
+    replicas: int,
+    numbers: Any,
 ) -> dict[str, Any]:
     """The dynamics' variables that the user gave: the same for all replicas, or one for each."""
 
@@ -54,12 +60,12 @@ def given_state(
         shape = at_rest[name].shape
         if name == "velocity":
             if layout.is_batch(value):
-                return layout.flatten(name, value, (replicas,))
+                return layout.flatten(name, value, (replicas,), numbers)
             return layout.spread(name, value)[None]
         array = checks.real_array(name, value).astype(layout.dtype)
         if array.shape not in (shape, (replicas, *shape)):
             raise ValueError(f"{name} must have shape {shape}, got {array.shape}")
-        return array.reshape(-1, *shape)
+        return array[None] if array.shape == shape else array[numbers]
 
     if state and not at_rest:
         raise ValueError("this method has no state to set")
@@ -67,21 +73,21 @@ def given_state(
     return {name: flat(name, value) for name, value in named.items()}
 
 
-@partial(jax.jit, static_argnums=(4, 5))
+@partial(jax.jit, static_argnums=(5,))
 def begin(
-    simulation: Simulation, words: Array, streams: Any, starts: Starts, replicas: int, count: int
+    simulation: Simulation, words: Array, streams: Any, starts: Starts, numbers: Array, count: int
 ) -> tuple[Replica, Any]:
     """Every lane of `count` cells before its first step, and what a trace would keep of it."""
 
     def one_lane(shared: tuple[Simulation, Array], replica: Array) -> tuple[Replica, Any]:
         simulation, stream = shared
         position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], starts)
-        key = noise.replica_key(words, replica, stream)
+        key = noise.replica_key(words, numbers[replica], stream)
         started = shielding.shielded(Simulation.start)(simulation, key, position, state)
         observation = simulation.recorder.observation
         return started, observation and observation(simulation.first_snapshot(started))
 
-    lanes = jnp.arange(replicas * count, dtype=np.int32)
+    lanes = jnp.arange(len(numbers) * count, dtype=np.int32)
     return cells.over_lanes(one_lane, (simulation, streams), lanes % count, lanes // count)
 
 

@@ -197,7 +197,7 @@ class _Roller(Unroller):
         name, parameters, value = equation.primitive.name, equation.params, inputs[0]
         result: Any = equation.outvars[0].aval
         if name == "dot_general":
-            return self.dot(*inputs, parameters["dimension_numbers"], result)
+            return self.dot(value, inputs[1], parameters["dimension_numbers"], result)
         if name.startswith("arg"):
             locate = partial(_locate, name[3:], parameters["axes"][0], result.dtype)
             return self.run(jax.make_jaxpr(locate)(equation.invars[0].aval), inputs)[0]

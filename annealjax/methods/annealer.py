@@ -108,7 +108,7 @@ class Annealer(eqx.Module):
         landscape = {} if self.landscape is None else self.landscape.init(value)
         return AnnealerState(self.dynamics.init(position), landscape)
 
-    def coefficients(self, step: Array, dimension: int) -> Coefficients:
+    def coefficients(self, step: Any, dimension: int) -> Coefficients:
         """The numbers of a step that do not depend on the replica."""
         temperature = jnp.asarray(self.temperature(step))
         return Coefficients(temperature, self.dynamics.coefficients(temperature, step, dimension))

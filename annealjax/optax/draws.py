@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from annealjax.engine import barrier, devices, noise
+from annealjax.engine import barrier, devices, limits, noise
 
 Shape = tuple[int, ...]
 
@@ -26,8 +26,7 @@ def normals(
 ) -> list[Array]:
     """Consecutive standard normals of one step. If they are `reused`, XLA is made to store them."""
     starts = [0, *itertools.accumulate(map(math.prod, shapes))]
-    if starts[-1] > noise.MOST_NORMALS:
-        raise ValueError(f"a step draws at most {noise.MOST_NORMALS:,} normals, not {starts[-1]:,}")
+    limits.check_count("normals in a step", starts[-1])
     groups = defaultdict(list)
     for index, shape in enumerate(shapes):
         groups[_padded(shape)].append(index)
@@ -37,7 +36,7 @@ def normals(
         if len(members) == 1 and not reused:
             drawn[members[0]] = draw(np.uint32(starts[members[0]]))
         else:
-            blocks = _stored(draw, np.uint32([starts[index] for index in members]), step)
+            blocks = _stored(draw, np.array(starts, np.uint32)[members], step)
             drawn.update(zip(members, blocks, strict=True))
     return [_trimmed(drawn[index], shape) for index, shape in enumerate(shapes)]
 

@@ -32,7 +32,7 @@ _DESCRIPTIONS = {
     "forgetting": "The share of the way to each higher loss by which the running minimum rises.",
     "lift": "The scale of the modification f = lift·T·arctan.",
 }
-_DEFAULTS = {
+_DEFAULTS: dict[Any, dict[str, Any]] = {
     methods.Overdamped: {},
     methods.Kinetic: {"momentum": 0.9},
     methods.Generalized: {"momentum": 0.5, "strength": 0.1, "matrix": "A1"},
@@ -132,9 +132,9 @@ iagle = _in_optax_terms(methods.iagle)
 
 
 def logarithmic_cooling(
-    energy: float, start_temperature: float = 5.0, step_size: float = 1.0
+    energy: Any, start_temperature: Any = 5.0, step_size: Any = 1.0
 ) -> optax.Schedule:
     """The papers' T = 1 / (1/T₀ + ln(1 + t)/E) as a schedule, where t = count·step_size."""
     cooling = Logarithmic(energy=energy, start_temperature=start_temperature)
     step_size = checks.positive("step_size", step_size)
-    return lambda count: cooling(count, jnp.asarray(step_size))  # type: ignore[arg-type]
+    return lambda count: cooling(count, jnp.asarray(step_size))

@@ -53,10 +53,11 @@ class Leafwise:
     @staticmethod
     def step(step: Step, variables: Variables, gradients: Any, key: Array, count: Array) -> Any:
         """The displacements, and the new variables."""
+        tree: Any
         leaves, tree = jax.tree.flatten(gradients)
         if not leaves:
             return gradients, variables
-        rows = jax.tree.structure(_rows(step.dynamics))
+        rows: Any = jax.tree.structure(_rows(step.dynamics))
         stored = [tree.flatten_up_to(row) for row in rows.flatten_up_to(variables)]
         shapes = [leaf.shape for leaf in leaves] * int(np.prod(step.dynamics.noise_shape(())))
         noise = draws.normals(key, count, shapes, precision(gradients), len(stored) > 1)

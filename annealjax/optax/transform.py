@@ -9,14 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from jax import Array
+from optax import GradientTransformationExtraArgs as Optimizer
 
 from annealjax.engine import noise
 from annealjax.engine.ensemble import check_annealer
 from annealjax.methods import Annealer
 from annealjax.methods.annealer import Coefficients
 from annealjax.optax import routes
-
-Optimizer = optax.GradientTransformationExtraArgs
 
 
 class AnnealingState(NamedTuple):
@@ -29,7 +28,7 @@ class AnnealingState(NamedTuple):
         landscape: The running minimum, as "threshold", for the methods that keep one.
     """
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     key: Array
     variables: dict[str, Any]
     landscape: dict[str, Array]

@@ -67,7 +67,7 @@ class Descents:
         values, ledger = self.lanes.read("value", count), self.ledger
         ledger.evaluations += count * len(steps)
         if values.min() < ledger.value:
-            winner = values.argmin()
+            winner = int(values.argmin())
             ledger.position, ledger.value = self.lanes.one("position", winner), values[winner]
         return steps.stop, values, self.lanes.read("quiet", count) >= quench.QUIET_STEPS
 

@@ -116,7 +116,10 @@ class Lanes:
 def _repeat(step: Step, on_cpu: bool, constants: Any, span: Any, state: dict[str, Any]) -> Any:
     fills_vectors = on_cpu and next(iter(state.values())).shape[-1] >= scan.VECTOR
     vmap = lanewise.vmap_last if fills_vectors else cells.vmap_last
-    return lax.fori_loop(*span, lambda i, state: vmap(partial(step, constants, i))(state), state)
+    first, last = span
+    return lax.fori_loop(
+        first, last, lambda i, state: vmap(partial(step, constants, i))(state), state
+    )
 
 
 _on_device = jax.jit(_repeat, static_argnums=(0, 1))

@@ -33,8 +33,9 @@ def _also_a_scipy_method(function: Callable[..., OptimizeResult]) -> Callable[..
         for name in filter(derivatives.get, derivatives):
             message = f"minimize does not use {name}, because JAX differentiates fun"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
+        # With jac=True, scipy wraps the function in a cache that JAX cannot trace.
         if getattr(derivatives["jac"], "__self__", None) is fun:
-            fun = functools.partial(_first_result, fun.fun)
+            fun = functools.partial(_first_result, vars(fun)["fun"])
         return function(fun, **dict(zip(["x0"], positional, strict=False)), **keywords)
 
     return either

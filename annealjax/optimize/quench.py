@@ -74,7 +74,7 @@ def _learn(lane: dict, first: Array, move: Array, slope: Array, trusted: Array) 
 
 def _next_trial(terrain: Terrain, lane: dict[str, Array]) -> Array:
     position, slope, walls = lane["position"], lane["slope"], terrain.walls
-    held = False
+    held: Any = False
     if walls is not None:
         held = jnp.where(slope > 0, position <= walls.lower, position >= walls.upper)
     ascent = jnp.where(held, 0, _inverse_hessian_times(lane, jnp.where(held, 0, slope)))

@@ -8,7 +8,7 @@ import dataclasses
 import inspect
 import itertools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Sized
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -22,7 +22,15 @@ from annealjax.methods.factories import KEYWORDS, method_name
 
 _RESULT_NAMES = (
     *("position", "value", "best_position", "best_value", "tail_mean", "first_hit", "trace"),
-    *("diverged", "diverged_step", "diverged_count", "settings", "backend", "backend_reason"),
+    *(
+        "diverged",
+        "diverged_step",
+        "diverged_count",
+        "missing",
+        "settings",
+        "backend",
+        "backend_reason",
+    ),
     *("success", "success_rate", "success_low", "success_high"),
     *("replica", "coordinate", "step", "criterion"),
 )
@@ -42,6 +50,12 @@ class Axis(NamedTuple):
         return self.values[self.labels.tolist().index(label)]
 
     @property
+    def described(self) -> dict[str, Any]:
+        """The axis as a dataset's outline has it."""
+        labels = {"labels": self.labels.tolist(), "dtype": str(self.labels.dtype)}
+        return {"name": self.name, **labels, "is_numeric": self.is_numeric}
+
+    @property
     def is_numeric(self) -> bool:
         """Whether its values differ only in their numbers."""
         if self.argument is None:
@@ -56,8 +70,7 @@ class Batch(NamedTuple):
 
     annealer: Annealer
     args: tuple
-    example: Annealer
-    """The annealer of the first cell."""
+    """Both are those of the first cell."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -71,8 +84,6 @@ class Grid:
     @classmethod
     def of(cls, fun: Callable, annealer: Annealer, args: tuple, axes: Mapping[str, Any]) -> "Grid":
         """Read the axes as users write them."""
-        if not isinstance(axes, Mapping):
-            raise TypeError(f"axes must be a dict such as {{'energy': [0.1, 1.0]}}, got {axes!r}")
         arguments = argument_names(fun, len(args))
         settings = [*dict.fromkeys([*KEYWORDS, *annealer.settings]), "method"]
         for name in axes:
@@ -104,7 +115,10 @@ class Grid:
         for chosen in itertools.product(*(axis.values for axis in self.structural)):
             firsts = [(axis, axis.values[0]) for axis in self.numeric]
             example, args = self._cell([*zip(self.structural, chosen, strict=True), *firsts])
-            yield self._batch(example, list(args))
+            for axis in self.numeric:
+                for value in _worth_checking(axis):
+                    example.replace(**{axis.name: value})
+            yield Batch(example, tuple(args))
 
     def cell(self, labels: Mapping[str, Any]) -> tuple[Annealer, tuple]:
         """The annealer and the `args` of the cell with these labels."""
@@ -124,19 +138,33 @@ class Grid:
             changes |= keywords
         return _changed(self.annealer, changes), args
 
-    def _batch(self, example: Annealer, args: list[Any]) -> Batch:
-        shape = [len(axis.values) for axis in self.numeric]
-        leaves = {}
-        for axis, index in zip(
-            self.numeric, np.indices(shape).reshape(-1, self.cells), strict=True
-        ):
-            if axis.argument is not None:
-                args[axis.argument] = _per_cell(axis.values, index)
-                continue
-            for value in axis.values:
-                example.replace(**{axis.name: value})
-            leaves[axis.name] = _per_cell([float(value) for value in axis.values], index)
-        return Batch(example.with_leaves(**leaves) if leaves else example, tuple(args), example)
+    def at_cells(self, batch: Batch, cells: np.ndarray) -> tuple[Annealer, tuple]:
+        """A batch's annealer and `args`, with a value for each of these cells where they vary."""
+        shape, args, leaves = [len(axis.values) for axis in self.numeric], list(batch.args), {}
+        for axis, index in zip(self.numeric, np.unravel_index(cells, [1, *shape])[1:], strict=True):
+            used, index = np.unique(index, return_inverse=True)
+            if axis.argument is None:
+                leaves[axis.name] = _per_cell([float(axis.values[i]) for i in used], index)
+            else:
+                args[axis.argument] = _per_cell([axis.values[i] for i in used], index)
+        return batch.annealer.with_leaves(**leaves) if leaves else batch.annealer, tuple(args)
+
+
+def cell_count(axes: Mapping[str, Any]) -> int:
+    """How many cells some axes span, without reading their values."""
+    if not isinstance(axes, Mapping):
+        raise TypeError(f"axes must be a dict such as {{'energy': [0.1, 1.0]}}, got {axes!r}")
+    sized = [
+        each for each in axes.values() if isinstance(each, Sized) and getattr(each, "ndim", True)
+    ]
+    return math.prod(map(len, sized))
+
+
+def _worth_checking(axis: Axis) -> list[Any]:
+    """A hyperparameter's values, or just the extremes if they are many."""
+    if axis.argument is not None:
+        return []
+    return axis.values if len(axis.values) <= 64 else [np.min(axis.values), np.max(axis.values)]
 
 
 def _check_name(name: str, settings: list[str], arguments: dict[str, int]) -> None:
@@ -201,8 +229,14 @@ def _axis(name: str, given: Any, argument: int | None, args: tuple) -> Axis:
     if len(set(np.array(labels).tolist())) < len(labels):
         raise ValueError(f"the axis {name!r} repeats a value; label them, in a dict, to allow that")
     if argument is not None:
-        values = [like_argument(value, args[argument]) for value in values]
+        values = _of_one_type([like_argument(value, args[argument]) for value in values])
     return Axis(name, np.array(labels), values, argument)
+
+
+def _of_one_type(values: list[Any]) -> list[Any]:
+    """Numbers that mix integers and floats as floats, so that every block has the same type."""
+    is_mixed = all(map(_is_number, values)) and np.array(values).dtype.kind == "f"
+    return [value * 1.0 for value in values] if is_mixed else values
 
 
 def _named(axis: str, value: Any) -> Any:

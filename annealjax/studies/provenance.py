@@ -10,6 +10,7 @@ import equinox as eqx
 import jax
 import numpy as np
 
+from annealjax import tracing
 from annealjax._version import __version__
 from annealjax.engine import noise
 from annealjax.engine.ensemble import Problem
@@ -43,7 +44,7 @@ def attributes(problem: Problem, grid: Grid, steps: int, success: Any, shared: b
         "jax_version": jax.__version__,
         "objective": _function_name(problem.fun),
         "steps": steps,
-        "key": np.uint64(high * 2**32 + low),
+        "key": high * 2**32 + low,
         "noise": "shared" if shared else "independent",
         "dtype": str(Layout.of(problem.x0).dtype),
         **{name: as_json(value) for name, value in details.items()},
@@ -83,7 +84,7 @@ def _plain(value: Any) -> Any:
         return _plain({name: item for name, item in vars(value).items() if item is not None})
     if value is None or isinstance(value, str | int | float):
         return value
-    return _function_name(value) if callable(value) else repr(value)
+    return _function_name(value) if callable(value) else tracing.stable_repr(value)
 
 
 def _plain_array(value: Any) -> Any:

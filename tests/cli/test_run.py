@@ -1,5 +1,6 @@
 """`annealjax run`, as users type it."""
 
+import re
 import shutil
 import subprocess
 import sys
@@ -142,7 +143,7 @@ def test_an_error_in_an_objective_shows_the_users_line(run, tmp_path):
 def test_another_studys_results_are_kept_unless_asked(run, tmp_path):
     assert run(STUDY).exit_code == run(STUDY).exit_code == 0
     stored, other = (tmp_path / "out/small.nc").read_bytes(), STUDY.replace("100", "50")
-    assert "a different study" in run(other).stderr
+    assert "a different study, which differs in steps in [sweep.small]" in run(other).stderr
     assert (tmp_path / "out/small.nc").read_bytes() == stored
     assert run(other, "--overwrite").exit_code == 0
     assert xr.load_dataset(tmp_path / "out/small.nc").steps == 50
@@ -194,3 +195,36 @@ def test_the_wheel_finds_a_bundled_study_outside_the_checkout(tmp_path):
     script = "from annealjax.cli.study import Study; print(Study.open('Alpine').path)"
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert Path(found.strip()) == tmp_path / "annealjax/configs/alpine.toml"
+
+
+def test_a_dry_run_prints_the_needs_and_writes_nothing(run, tmp_path):
+    result = run(STUDY.replace("replicas = 4", "replicas = 1e5\nblock_size = 5e4"), "--dry-run")
+    # A replica keeps four coordinates, two values, a step and two flags, in two files.
+    assert re.search(r"small +6 +100,000 +12 +[\d.]+ MB +36 MB +0:00:\d\d", result.stdout)
+    assert not (tmp_path / "out").exists()
+
+
+def test_the_last_task_of_a_job_array_writes_the_results(run, tmp_path):
+    study = STUDY.replace("replicas = 4", "replicas = 4\nblock_size = 8\nretest = { replicas = 2 }")
+    assert "1 blocks are left" in run(study, "--shard", "0/2").stdout
+    assert aj.load(tmp_path / "out")["missing"].sum() == 8
+    assert "Wrote" in run(study, "--shard", "1/2").stdout
+    xr.testing.assert_allclose(aj.load(tmp_path / "out", "small")["value"], expected_values())
+    with pytest.raises(ValueError, match=r"small, small\.retest"):
+        aj.load(tmp_path / "out")
+
+
+def test_changed_data_behind_an_objective_is_refused(run, tmp_path):
+    lines = [
+        "import numpy",
+        "c = numpy.loadtxt(__file__ + '.txt')",
+        "f = lambda x: (x * x - c * x).sum()",
+    ]
+    (tmp_path / "model.py").write_text("\n".join(lines))
+    study, data = STUDY.replace("double_well", "model.py:f"), tmp_path / "model.py.txt"
+    data.write_text("1 2")
+    assert run(study).exit_code == 0
+    data.write_text("1 3")
+    assert "different objective" in run(study).stderr
+    assert run(study, "--overwrite", "--shard", "1/2").exit_code == 0
+    assert aj.load(tmp_path / "out")["missing"].all()

@@ -11,7 +11,6 @@ from kernels import fused, in_jax, loop_of
 from llvmlite import binding
 
 import annealjax as aj
-from annealjax.fused import cpu
 from annealjax.fused.processor import Processor
 from annealjax.fused.unrolled_llvm import UnrolledWriter
 
