@@ -5,13 +5,16 @@ STUDY ?= alpine
 BENCHMARK ?= throughput
 BIN := $(VENV)/bin
 
-.PHONY: run test lint bench gpu-check clean
+.PHONY: run test test-slow lint bench gpu-check clean
 
 run: $(VENV)/.package
 	$(BIN)/annealjax run $(STUDY) --out results/$(basename $(notdir $(STUDY)))
 
 test: $(VENV)/.extra-test
-	$(BIN)/python -m pytest -q -n 2
+	$(BIN)/python -m pytest -q -n 2 -m "not slow"
+
+test-slow: $(VENV)/.extra-test
+	$(BIN)/python -m pytest -q -n 2 -m slow
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

@@ -19,7 +19,8 @@ from scipy import stats
 
 import annealjax as aj
 from annealjax.engine.backends import sharded
-from annealjax.engine.ensemble import Ensemble, Problem
+from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.problem import Problem
 from annealjax.methods import METHODS
 from benchmarks import peers, throughput, timing, without_gpu
 from benchmarks.workloads import WORKLOADS, Workload

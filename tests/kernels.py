@@ -20,10 +20,10 @@ def loop_of(function, *arrays):
     return Loop.trace(step, lambda *_: [], buffers)
 
 
-def fused(function, *arrays, processor=None):
+def fused(function, *arrays, processor=None, rolled=False):
     loop, lanes = loop_of(function, *arrays), len(arrays[0])
     assert loop.survey.obstacle is None, loop.survey.obstacle
-    kernel, results = cpu.Kernel(loop, processor), loop.buffers[len(arrays) :]
+    kernel, results = cpu.Kernel(loop, processor, rolled), loop.buffers[len(arrays) :]
     blanks = [np.zeros((lanes, *buffer.shape), buffer.dtype) for buffer in results]
     state = [kernel.blocked(np.moveaxis(array, 0, -1)) for array in (*arrays, *blanks)]
     kernel.bind(state, np.int32([-1]), range(1), 1)(range(len(state[0])))

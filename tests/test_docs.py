@@ -7,6 +7,7 @@ import matplotlib.pyplot as plt
 import pytest
 from typer.testing import CliRunner
 
+import annealjax as aj
 from annealjax.cli import app
 
 ROOT = Path(__file__).parents[1]
@@ -34,6 +35,13 @@ def test_study_examples_run(page, tmp_path):
     arguments = ["run", str(tmp_path / "example.toml"), "--out", str(tmp_path / "out")]
     result = CliRunner().invoke(app, arguments, catch_exceptions=False)
     assert result.exit_code == 0, result.stderr
+
+
+def test_every_public_name_has_a_docstring():
+    packages = [aj, aj.methods, aj.objectives, aj.optax, aj.plots, aj.theory]
+    for package, name in ((each, name) for each in packages for name in each.__all__):
+        if not name.isupper() and not name.startswith("_"):
+            assert getattr(package, name).__doc__, (package.__name__, name)
 
 
 def test_links_lead_to_files():

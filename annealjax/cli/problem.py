@@ -10,8 +10,8 @@ from annealjax import checks
 from annealjax.cli.schema import Range, Setup, validated
 from annealjax.cli.user_code import UserCode
 from annealjax.engine import limits
-from annealjax.engine.ensemble import Problem
 from annealjax.engine.positions import Layout
+from annealjax.engine.problem import Problem
 from annealjax.engine.walls import Walls
 from annealjax.objectives import OBJECTIVES, Benchmark
 

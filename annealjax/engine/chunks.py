@@ -34,6 +34,7 @@ def run_eagerly(
     replicas: Replica,
     steps: range,
     points: np.ndarray,
+    most_points: int,
     progress: Progress,
     seconds: float,
 ) -> tuple[int, Outcome]:
@@ -43,7 +44,7 @@ def run_eagerly(
     trace = [np.empty((len(points), *each.shape, lanes), each.dtype) for each in outputs]
     numbers = lanes * sum(math.prod(each.shape) for each in outputs)
     # This must not depend on the run's length: another size compiles to other rounding.
-    capacity = min(plan.window, max(1, _TRACE_NUMBERS // max(numbers, 1)))
+    capacity = max(1, min(most_points, _TRACE_NUMBERS // max(numbers, 1)))
     backend = kind(plan, simulation, replicas, capacity)
     pace = _Pace(_FIRST_CHUNK_OPERATIONS / (lanes * plan.loop.survey.operations))
     step = steps.start

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 import equinox as eqx
@@ -13,32 +13,16 @@ import numpy as np
 from annealjax import checks
 from annealjax.engine import cells, chunks, limits, noise, starts
 from annealjax.engine.backends import choice
-from annealjax.engine.objective import Objective
 from annealjax.engine.plan import Plan, plan_for
 from annealjax.engine.positions import Layout
+from annealjax.engine.problem import Problem, simulation_of, state_at_rest
 from annealjax.engine.progress import Progress
-from annealjax.engine.record import Record, Recorder, Snapshot, shaped_state
+from annealjax.engine.record import Record, shaped_state
 from annealjax.engine.replica import Replica, Simulation
-from annealjax.engine.walls import Walls
 from annealjax.methods import Annealer
 
 # A replica holds at least a position, a gradient and a best position, before and after a run.
 _LEAST_VECTORS = 6
-
-
-@dataclasses.dataclass(frozen=True)
-class Problem:
-    """What to minimise, from where, and what to keep: the arguments that entry points share."""
-
-    fun: Callable[..., Any]
-    x0: Any
-    replicas: int | None = None
-    key: Any = 0
-    args: Any = ()
-    init: Any = None
-    state: Mapping[str, Any] | None = None
-    bounds: Any = None
-    record: Record | Mapping[str, Any] | None = None
 
 
 class Ensemble(eqx.Module):
@@ -82,10 +66,10 @@ class Ensemble(eqx.Module):
         _check_size(layout, count * (replicas if numbers is None else len(numbers)))
         numbers = np.asarray(np.arange(replicas) if numbers is None else numbers, np.uint32)
         position = starts.positions(layout, problem.x0, problem.init, replicas, numbers, words)
-        simulation = _simulation(problem, annealer, layout, record)
+        simulation = simulation_of(problem, annealer, layout, record)
         if simulation.walls is not None:
             simulation.walls.check_inside("x0" if problem.init is None else "init", position)
-        at_rest = _at_rest(simulation.annealer, layout) if problem.state else {}
+        at_rest = state_at_rest(simulation.annealer, layout) if problem.state else {}
         state = starts.given_state(problem.state, at_rest, layout, replicas, numbers)
         given, streams = starts.Starts(position, state), jax.tree.map(np.uint32, streams)
         started, observed = begin(simulation, words, streams, given, numbers, count)
@@ -138,8 +122,8 @@ class Ensemble(eqx.Module):
         if traced:
             step, (replicas, observed) = span.stop, chunks.run_traced(*run)
         else:
-            kind = choice.backend_class(chosen)
-            step, (replicas, observed) = chunks.run_eagerly(kind, *run, progress, seconds)
+            kind, most = choice.backend_class(chosen), self.record.most_points(plan.window)
+            step, (replicas, observed) = chunks.run_eagerly(kind, *run, most, progress, seconds)
         new = jax.tree.unflatten(jax.tree.structure(self.trace), observed)
         trace = jax.tree.map(
             lambda *parts: (jnp if traced else np).concatenate(parts), self.trace, new
@@ -218,39 +202,3 @@ def _first_point(leaf: Any, kept: int) -> Any:
     if isinstance(leaf, jax.ShapeDtypeStruct):
         return jax.ShapeDtypeStruct((kept, *leaf.shape), leaf.dtype)
     return (leaf if checks.is_traced(leaf) else np.asarray(leaf))[None][:kept]
-
-
-def check_annealer(annealer: Any) -> None:
-    """Refuse what is not an annealer, such as a method that was never called."""
-    if not isinstance(annealer, Annealer):
-        raise TypeError(f"annealer must be built by a method, as in aj.ksa(...); got {annealer!r}")
-
-
-def _simulation(problem: Problem, annealer: Annealer, layout: Layout, record: Record) -> Simulation:
-    check_annealer(annealer)
-    annealer = annealer.prepared(layout.dtype)
-    return Simulation(
-        annealer,
-        Objective.of(problem.fun, layout, problem.args),
-        None if problem.bounds is None else Walls.of(problem.bounds, layout),
-        Recorder.of(record, layout, lambda: _example_snapshot(annealer, layout)),
-    )
-
-
-def _at_rest(annealer: Annealer, layout: Layout) -> dict[str, Any]:
-    """The shapes of the dynamics' variables."""
-    position = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype)
-    return jax.eval_shape(_initial_state, annealer, position)
-
-
-def _initial_state(annealer: Annealer, position: jax.Array) -> dict[str, Any]:
-    return cells.at_cell(annealer, 0).dynamics.init(position)
-
-
-def _example_snapshot(annealer: Annealer, layout: Layout) -> Snapshot:
-    def shaped(dtype: Any, *shape: int) -> Any:
-        return jax.ShapeDtypeStruct(shape, dtype)
-
-    number, vector = shaped(layout.dtype), shaped(layout.dtype, layout.dimension)
-    state = _at_rest(annealer, layout)
-    return Snapshot(shaped(np.int32), number, vector, number, vector, number, shaped(bool), state)

@@ -92,6 +92,10 @@ class Record:
         """How many such steps there are."""
         return len(self._traced(first, last))
 
+    def most_points(self, steps: int) -> int:
+        """The most points that so many steps in a row can hold."""
+        return min(steps, len(self.at) if self.at is not None else -(-steps // (self.every or 1)))
+
     def _traced(self, first: int, last: int) -> Sequence[int]:
         if not self.trace:
             return []

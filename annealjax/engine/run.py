@@ -12,7 +12,8 @@ from jax import Array
 
 from annealjax import checks
 from annealjax.engine.backends import choice
-from annealjax.engine.ensemble import Ensemble, Problem
+from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.problem import Problem
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer

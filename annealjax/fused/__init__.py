@@ -1,6 +1,6 @@
 """Repeats any pure per-lane JAX function in one kernel. It knows nothing of annealing.
 
-A `Loop` is traced to jaxprs, surveyed, unrolled to a scalar program and emitted for a target.
+A `Loop` is traced to jaxprs, surveyed, unrolled or staged, and emitted for a target.
 """
 
 from annealjax.fused.loop import Buffer, Loop

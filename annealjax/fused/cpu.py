@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from annealjax.fused.loop import Buffer, Loop, Program
+from annealjax.fused import stages
+from annealjax.fused.loop import Buffer, Loop, Program, Rolled
 from annealjax.fused.processor import Processor, compile_function, host
 from annealjax.fused.rolled_llvm import RolledWriter
 from annealjax.fused.unrolled_llvm import UnrolledWriter
@@ -19,9 +20,14 @@ _ALIGNMENT = 64
 _COMPILING = threading.Lock()
 
 
-def _vectors_in_a_block(program: Program) -> int:
+def _vectors_in_a_block(program: Program | Rolled) -> int:
     """A short step is one long chain of waits, which several vectors can share."""
-    return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
+    if isinstance(program, Program):
+        return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
+    # So is a scan over small arrays.
+    loops = [item.body for item in program.step if isinstance(item, stages.Repeat)]
+    sizes = [stage.order.size for body in loops for stage in stages.flattened(body)]
+    return 4 if sizes and max(sizes) <= 16 else 1
 
 
 def is_rolled(loop: Loop, most_unrolled: int = 15_000) -> bool:
@@ -40,8 +46,7 @@ class Kernel:
         self.program = loop.rolled() if rolled else loop.program()
         self.size = int(loop.survey.operations)
         self.lanes = self.processor.vector_bytes // loop.widest_state
-        if isinstance(self.program, Program):
-            self.lanes *= _vectors_in_a_block(self.program)
+        self.lanes *= _vectors_in_a_block(self.program)
         self._compiled: dict[bool, tuple[Any, ...]] = {}
         self._function(careful=False)
 

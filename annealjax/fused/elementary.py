@@ -11,6 +11,7 @@ from functools import cache
 import numpy as np
 
 from annealjax import polynomials
+from annealjax.fused.ranges import bounds
 from annealjax.fused.scalar import Scalar, apply, bitcast, convert, library, select, unless
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
@@ -129,6 +130,8 @@ def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
 
 def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
     tiny, minus_infinity = np.finfo(x.dtype).tiny, x.graph.constant(-math.inf, x.dtype)
+    if bounds(x)[0] >= tiny and bounds(x)[1] < np.finfo(x.dtype).max:
+        return usual
     if_not_positive = select(x > -tiny, minus_infinity, math.nan)
     return select(x >= tiny, select(x < math.inf, usual, x), if_not_positive)
 

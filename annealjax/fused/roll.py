@@ -1,12 +1,7 @@
-"""Turn a jaxpr into stages, for steps that are too large to unroll.
-
-An array is one scalar expression, held as a NumPy array that repeats it. It is stored only when
-it is reduced or moved, so chains of elementwise operations fuse.
-"""
+"""Turn a jaxpr into stages, for steps that are too large to unroll."""
 
 import dataclasses
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -16,14 +11,12 @@ import numpy as np
 from jax.extend import core
 
 from annealjax.fused import jaxprs, movement, reductions, stages, survey
-from annealjax.fused.scalar import Graph, Scalar, convert
-from annealjax.fused.stages import Memory, Repeat, Stage, Total, View, numbered
+from annealjax.fused.scalar import convert
+from annealjax.fused.stager import Stager, expression, repeated, selected
+from annealjax.fused.stages import Memory, Repeat, Stage, View, numbered
 from annealjax.fused.unroll import Unroller, is_known
 
 Array = np.ndarray
-
-# A longer sum is taken in two levels, which keeps its rounding small.
-_LONGEST_SUM = 128
 
 
 def roll(jaxpr: Any, memory: Memory, inputs: int, first_result: int) -> list[Stage | Repeat]:
@@ -36,76 +29,8 @@ def roll(jaxpr: Any, memory: Memory, inputs: int, first_result: int) -> list[Sta
     return roller.body
 
 
-def _repeated(scalar: Scalar, shape: tuple[int, ...]) -> Array:
-    return np.broadcast_to(np.array(scalar, object), shape)
-
-
-def _scalar(value: Array) -> Scalar:
-    return value.flat[0]  # type: ignore[return-value]
-
-
-def _select(view: View, elements: Any) -> View:
-    """The view of some of a view's elements."""
-    return dataclasses.replace(view, elements=np.asarray(view.elements.reshape(-1)[elements]))
-
-
-class _Roller(Unroller):
-    def __init__(self, memory: Memory) -> None:
-        super().__init__(Graph())
-        self.memory = memory
-        self.body: list[Stage | Repeat] = []
-        self._views: dict[Any, View] = {}
-        self._homes: dict[tuple[Scalar, int], View] = {}
-
-    def read(self, view: View, share: bool = True) -> Array:
-        """The array that a view holds. Equal views are one input, unless the buffer will change."""
-        shape, dtype = view.elements.shape, self.memory.buffers[view.buffer].dtype
-        if not view.elements.size:
-            return np.zeros(shape, dtype)
-        if share:
-            view = self._views.setdefault((view.buffer, view.shifts, view.elements.tobytes()), view)
-        return _repeated(self.graph.node("input", (), dtype, view), shape)
-
-    def write(self, target: View, value: Array, in_sequence: bool = False) -> None:
-        """Add the stage that computes an array into a view."""
-        if value.size:
-            stores = [(_scalar(self.lift(value)), target)]
-            self.body.append(Stage(numbered((value.size, 1)), stores, in_sequence=in_sequence))
-
-    def copy(self, value: Array) -> View:
-        """A new buffer that holds an array."""
-        dtype = value.dtype if is_known(value) else _scalar(value).dtype
-        view = self.memory.add("scratch", value.shape, dtype)
-        self.write(view, value)
-        return view
-
-    def home(self, value: Array) -> View:
-        """Where an array is stored, which it now is if it was not before."""
-        scalar = _scalar(self.lift(value))
-        if scalar.operation != "input" and (scalar, value.size) not in self._homes:
-            self._homes[scalar, value.size] = self.copy(value)
-        view = self._homes.get((scalar, value.size), scalar.detail)
-        return dataclasses.replace(view, elements=view.elements.reshape(value.shape))
-
-    def assign(self, targets: Sequence[View], values: Sequence[Array]) -> None:
-        """Write arrays into buffers whose old contents they may all depend on."""
-        changed = [
-            (target, value if is_known(value) else self.read(self.copy(value)))
-            for target, value in zip(targets, values, strict=True)
-            if value.size and (is_known(value) or _scalar(value) is not _scalar(self.read(target)))
-        ]
-        for target, value in changed:
-            self.write(target, value)
-
-    def lift(self, value: Array) -> Array:
-        if not is_known(value) or not value.size:
-            return value
-        data = np.ascontiguousarray(value)
-        if data.tobytes() == data.flat[0].tobytes() * data.size:
-            return _repeated(self.graph.constant(data.flat[0], data.dtype), value.shape)
-        view = self.memory.add("known", value.shape, value.dtype)
-        self.memory.known[view.buffer] = data
-        return self.read(view)
+class _Roller(Stager, Unroller):
+    """The unroller's walk over equations, with each rule giving stages."""
 
     def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
         types: list[Any] = [var.aval for var in equation.outvars]
@@ -116,34 +41,8 @@ class _Roller(Unroller):
     def map(self, name: str, inputs: Sequence[Array], parameters: dict[str, Any]) -> Array:
         shape = np.broadcast_shapes(*(value.shape for value in inputs))
         spread = [self.moved(value, partial(np.broadcast_to, shape=shape)) for value in inputs]
-        scalars = [np.array(_scalar(self.lift(value)), object) for value in spread]
-        return _repeated(super().map(name, scalars, parameters).item(), shape)
-
-    def moved(self, value: Array, rule: Callable[[Array], Array]) -> Array:
-        """An array with its elements rearranged, repeated or dropped."""
-        if is_known(value):
-            return rule(value)
-        sources = rule(numbered(value.shape))
-        if not sources.size:
-            return np.zeros(sources.shape, _scalar(value).dtype)
-        in_order = sources.size == value.size and (np.diff(sources.ravel()) == 1).all()
-        if in_order or _scalar(value).is_constant:
-            return _repeated(_scalar(value), sources.shape)
-        return self.read(_select(self.home(value), sources))
-
-    def joined(self, parts: Sequence[Array], rule: Callable[..., Array]) -> Array:
-        """An array whose elements come from several."""
-        starts = np.cumsum([0, *(part.size for part in parts)])
-        sources = rule(
-            *(numbered(part.shape) + start for part, start in zip(parts, starts, strict=False))
-        )
-        dtype = next(_scalar(self.lift(part)).dtype for part in parts if part.size)
-        result = self.memory.add("scratch", sources.shape, dtype)
-        for part, start in zip(parts, starts, strict=False):
-            places = np.flatnonzero((sources >= start) & (sources < start + part.size))
-            taken = self.moved(part, partial(np.take, indices=sources.flat[places] - start))
-            self.write(_select(result, places), taken)
-        return self.read(result)
+        scalars = [np.array(expression(self.lift(value)), object) for value in spread]
+        return repeated(super().map(name, scalars, parameters).item(), shape)
 
     def move(self, equation: core.JaxprEqn, inputs: list[Array]) -> Any:
         name = equation.primitive.name
@@ -174,16 +73,9 @@ class _Roller(Unroller):
         places = movement.scatter_targets(into.shape, indices, new.shape, equation.params).ravel()
         kept = np.flatnonzero(places >= 0)
         result, new = self.copy(into), self.moved(new, partial(np.take, indices=kept))
-        touched = _select(result, places[kept])
+        touched = selected(result, places[kept])
         self.combine(equation.primitive.name.partition("-")[2], touched, touched, new)
         return self.read(result)
-
-    def combine(self, operation: str, target: View, source: View, new: Array) -> None:
-        """Element after element, write `new`, combined with `source` if there is an operation."""
-        if operation and new.size:
-            old = _scalar(self.read(source, share=False))
-            new = _repeated(reductions.COMBINE[operation](old, _scalar(self.lift(new))), new.shape)
-        self.write(target, new, in_sequence=True)
 
     def row(self, value: Array, index: int) -> Array:
         return self.moved(value, lambda array: array[index, ...])
@@ -204,28 +96,14 @@ class _Roller(Unroller):
         if name.startswith("cum"):
             return self.accumulate(name[3:], value, parameters["axis"], parameters["reverse"])
         order = reductions.reduced_rows(numbered(value.shape), parameters["axes"])
-        return self.total(name.removeprefix("reduce_"), _scalar(value), order, result.shape)
-
-    def total(self, operation: str, term: Scalar, order: Array, shape: tuple[int, ...]) -> Array:
-        """The terms in each row of `order`, combined."""
-        length = order.shape[1]
-        parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-        if length > _LONGEST_SUM and parts > 1:
-            sums = self.total(operation, term, order.reshape(-1, length // parts), (*shape, parts))
-            return self.total(operation, _scalar(sums), numbered((len(order), parts)), shape)
-        target = self.memory.add("scratch", shape, term.dtype)
-        start = self.graph.constant(reductions.identity(operation, term.dtype), term.dtype)
-        running = self.graph.node("running", (), term.dtype, target)
-        update = reductions.COMBINE[operation](running, term)
-        self.body.append(Stage(order, [], Total(start, running, update, target)))
-        return self.read(target)
+        return self.total(name.removeprefix("reduce_"), expression(value), order, result.shape)
 
     def dot(self, left: Array, right: Array, dimensions: Any, result: Any) -> Array:
         views = self.home(left), self.home(right)
         rows, columns = map(reductions.matrices, (v.elements for v in views), *dimensions)
         spread = np.broadcast_arrays(rows[:, :, None], columns[:, None])
         first, second = (
-            _scalar(self.read(dataclasses.replace(view, elements=elements), share=False))
+            expression(self.read(dataclasses.replace(view, elements=elements), share=False))
             for view, elements in zip(views, spread, strict=True)
         )
         first, second = convert(first, result.dtype), convert(second, result.dtype)
@@ -256,20 +134,13 @@ class _Roller(Unroller):
         for stack, row in zip(stacks, results[parts.carried_count :], strict=True):
             self.write(turn(stack), row)
         self.assign(carried, results[: parts.carried_count])
-        self.body = [*outside, repeat]
+        self.body = outside
+        self.body.append(repeat)
         # Copies, so that nothing computed from the last turn's inputs is taken for a result.
         return [
             *(self.read(self.copy(self.read(view))) for view in carried),
             *map(self.read, stacks),
         ]
-
-    def evenly_stored(self, value: Array) -> View:
-        """A view whose rows lie at equal distances."""
-        if value.size:
-            view = self.home(value)
-            if len(np.unique(np.diff(view.elements, axis=0))) <= 1:
-                return view
-        return self.copy(value)
 
 
 def _turning(repeat: Repeat, reverse: bool, view: View) -> View:

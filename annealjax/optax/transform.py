@@ -12,7 +12,7 @@ from jax import Array
 from optax import GradientTransformationExtraArgs as Optimizer
 
 from annealjax.engine import noise
-from annealjax.engine.ensemble import check_annealer
+from annealjax.engine.problem import check_annealer
 from annealjax.methods import Annealer
 from annealjax.methods.annealer import Coefficients
 from annealjax.optax import routes

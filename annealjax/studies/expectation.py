@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from annealjax.engine import noise
-from annealjax.engine.ensemble import Problem
+from annealjax.engine.problem import Problem
 from annealjax.methods import Annealer, Scheduled
 from annealjax.studies import differences, hyperparameters
 from annealjax.studies.sensitivity import checked_steps

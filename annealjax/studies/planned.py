@@ -15,15 +15,17 @@ from annealjax import checks
 from annealjax.engine import limits, starts
 from annealjax.engine.backends import choice
 from annealjax.engine.cells import PerCell
-from annealjax.engine.ensemble import Ensemble, Problem, check_annealer
+from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.objective import as_tuple
 from annealjax.engine.positions import Layout
+from annealjax.engine.problem import Problem, check_annealer
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer
 from annealjax.studies import blocks, dataset, provenance, summary
-from annealjax.studies.axes import Grid, cell_count
+from annealjax.studies.axes import cell_count
 from annealjax.studies.dataset import Arrays, Outline
+from annealjax.studies.grid import Grid
 from annealjax.studies.success import Success
 
 # What a replica's value, flags and statistics take in memory, even if the rest is paged to disk.

@@ -13,12 +13,12 @@ import numpy as np
 from annealjax import tracing
 from annealjax._version import __version__
 from annealjax.engine import noise
-from annealjax.engine.ensemble import Problem
 from annealjax.engine.positions import Layout
+from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer, memory
 from annealjax.methods.factories import method_name
-from annealjax.studies.axes import Grid
+from annealjax.studies.grid import Grid
 
 # Raise this when the names or meanings of stored variables change, and migrate the older files.
 FORMAT_VERSION = 1

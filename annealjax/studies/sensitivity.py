@@ -15,7 +15,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
-from annealjax.engine.ensemble import Problem
+from annealjax.engine.problem import Problem
 from annealjax.engine.progress import Progress
 from annealjax.methods import Annealer
 from annealjax.studies import differences, hyperparameters

@@ -8,7 +8,7 @@ from typing import Any
 import jax
 import xarray as xr
 
-from annealjax.engine.ensemble import Problem
+from annealjax.engine.problem import Problem
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer

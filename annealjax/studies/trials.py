@@ -10,8 +10,9 @@ import numpy as np
 from annealjax import checks
 from annealjax.engine import starts
 from annealjax.engine.backends import choice
-from annealjax.engine.ensemble import Ensemble, Problem, check_annealer
+from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.positions import Layout
+from annealjax.engine.problem import Problem, check_annealer
 from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.engine.run import Run

@@ -15,7 +15,7 @@ from jax import Array
 from annealjax import checks
 from annealjax.engine import noise
 from annealjax.engine.cells import PerCell, is_per_cell
-from annealjax.engine.ensemble import Problem
+from annealjax.engine.problem import Problem
 from annealjax.engine.progress import Progress
 from annealjax.methods import Annealer, Knots
 from annealjax.studies import differences, hyperparameters

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from scipy import integrate
 
-from annealjax.engine.ensemble import check_annealer
+from annealjax.engine.problem import check_annealer
 from annealjax.methods import Annealer, Constant, FixedThreshold
 from annealjax.theory.grids import on_grid
 

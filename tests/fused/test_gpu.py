@@ -13,8 +13,9 @@ from jax import lax
 import annealjax as aj
 from annealjax.engine import devices
 from annealjax.engine.backends import choice, sharded
-from annealjax.engine.ensemble import Ensemble, Problem
+from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.plan import plan_for
+from annealjax.engine.problem import Problem
 from annealjax.fused import elementwise
 from benchmarks import gpu_check, without_gpu
 

@@ -79,10 +79,16 @@ PIECES = {
 }
 
 
+def assert_both_kernels_agree(function, points, **tolerances):
+    results = in_jax(function, points)
+    for rolled in (False, True):
+        for actual, expected in zip(fused(function, points, rolled=rolled), results, strict=True):
+            np.testing.assert_allclose(actual, expected, **tolerances)
+
+
 def assert_agrees(objective, points=POINTS, tolerance=1e-11):
     function = jax.value_and_grad(objective)
-    for actual, expected in zip(fused(function, points), in_jax(function, points), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=tolerance, atol=tolerance)
+    assert_both_kernels_agree(function, points, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", PIECES)
@@ -102,8 +108,7 @@ def test_reductions_of_special_values():
         extremes = x.max(), x.min(), x.argmax(), x.argmin(), lax.cummax(x), lax.cumlogsumexp(x)
         return x.sum(), x.prod(), x @ x, jax.nn.logsumexp(x), *extremes
 
-    for actual, expected in zip(fused(function, points), in_jax(function, points), strict=True):
-        np.testing.assert_allclose(actual, expected, rtol=1e-6)
+    assert_both_kernels_agree(function, points, rtol=1e-6)
 
 
 UNARY = [
@@ -128,7 +133,14 @@ def evaluate(expression, x):
     return function(*(evaluate(each, x) for each in operands)) if operands else function(x)
 
 
-@settings(max_examples=15)
+@settings(max_examples=20)
+@given(EXPRESSIONS)
+def test_both_kernels_agree_with_jax_on_generated_objectives(expression):
+    with jax.enable_x64(True):
+        assert_agrees(lambda x: jnp.sum(jnp.tanh(evaluate(expression, x))))
+
+
+@settings(max_examples=8)
 @given(EXPRESSIONS, st.sampled_from([aj.sa, aj.iaksa, aj.gle]))
 def test_backends_agree_on_generated_objectives(expression, method):
     def objective(x):

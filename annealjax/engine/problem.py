@@ -1,0 +1,70 @@
+"""What the entry points are asked to run, and the simulation that it becomes."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from annealjax.engine import cells
+from annealjax.engine.objective import Objective
+from annealjax.engine.positions import Layout
+from annealjax.engine.record import Record, Recorder, Snapshot
+from annealjax.engine.replica import Simulation
+from annealjax.engine.walls import Walls
+from annealjax.methods import Annealer
+
+
+@dataclasses.dataclass(frozen=True)
+class Problem:
+    """What to minimise, from where, and what to keep: the arguments that entry points share."""
+
+    fun: Callable[..., Any]
+    x0: Any
+    replicas: int | None = None
+    key: Any = 0
+    args: Any = ()
+    init: Any = None
+    state: Mapping[str, Any] | None = None
+    bounds: Any = None
+    record: Record | Mapping[str, Any] | None = None
+
+
+def check_annealer(annealer: Any) -> None:
+    """Refuse what is not an annealer, such as a method that was never called."""
+    if not isinstance(annealer, Annealer):
+        raise TypeError(f"annealer must be built by a method, as in aj.ksa(...); got {annealer!r}")
+
+
+def simulation_of(
+    problem: Problem, annealer: Annealer, layout: Layout, record: Record
+) -> Simulation:
+    """The problem with its functions traced."""
+    check_annealer(annealer)
+    annealer = annealer.prepared(layout.dtype)
+    return Simulation(
+        annealer,
+        Objective.of(problem.fun, layout, problem.args),
+        None if problem.bounds is None else Walls.of(problem.bounds, layout),
+        Recorder.of(record, layout, lambda: _example_snapshot(annealer, layout)),
+    )
+
+
+def state_at_rest(annealer: Annealer, layout: Layout) -> dict[str, Any]:
+    """The shapes of the dynamics' variables."""
+    position = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype)
+    return jax.eval_shape(_initial_state, annealer, position)
+
+
+def _initial_state(annealer: Annealer, position: jax.Array) -> dict[str, Any]:
+    return cells.at_cell(annealer, 0).dynamics.init(position)
+
+
+def _example_snapshot(annealer: Annealer, layout: Layout) -> Snapshot:
+    def shaped(dtype: Any, *shape: int) -> Any:
+        return jax.ShapeDtypeStruct(shape, dtype)
+
+    number, vector = shaped(layout.dtype), shaped(layout.dtype, layout.dimension)
+    state = state_at_rest(annealer, layout)
+    return Snapshot(shaped(np.int32), number, vector, number, vector, number, shaped(bool), state)
