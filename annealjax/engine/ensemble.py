@@ -25,7 +25,9 @@ from annealjax.methods import Annealer
 _LEAST_VECTORS = 6
 
 
-class Ensemble(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Ensemble:
     """The lanes of one or more cells, with their trace so far."""
 
     simulation: Simulation
@@ -33,12 +35,12 @@ class Ensemble(eqx.Module):
     trace: Any
     """Leaves of shape (points, ..., lanes)."""
     layout: Layout
-    record: Record = eqx.field(static=True)
-    cells: int = eqx.field(static=True)
-    step: int = eqx.field(static=True, default=0)
-    end: int = eqx.field(static=True, default=0)
+    record: Record = dataclasses.field(metadata={"static": True})
+    cells: int = dataclasses.field(metadata={"static": True})
+    step: int = dataclasses.field(metadata={"static": True}, default=0)
+    end: int = dataclasses.field(metadata={"static": True}, default=0)
     """The step that the run is heading for; beyond `step` only while it is paused."""
-    chosen: choice.Choice = eqx.field(static=True, default=choice.UNDECIDED)
+    chosen: choice.Choice = dataclasses.field(metadata={"static": True}, default=choice.UNDECIDED)
 
     @classmethod
     def start(

@@ -88,6 +88,12 @@ def _without_cells(node: Any) -> Any:
 
 def one_number(value: Any, dtype: np.dtype) -> Array:
     """What an objective returned, as a scalar of the given type."""
+    if isinstance(value, Array) and (value.shape, value.dtype, value.weak_type) == (
+        (),
+        dtype,
+        False,
+    ):
+        return value
     if not eqx.is_array_like(value) or np.size(value) != 1 or jnp.iscomplexobj(value):
         shown = jax.typeof(value).str_short() if eqx.is_array_like(value) else type(value).__name__
         raise TypeError(f"the objective must return one real number, got {shown}")

@@ -1,5 +1,6 @@
 """Positions as users write them, and as the flat vector that the dynamics moves."""
 
+import dataclasses
 import itertools
 import math
 import numbers
@@ -13,12 +14,14 @@ import numpy as np
 from annealjax import checks
 
 
-class Layout(eqx.Module):
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Layout:
     """How a flat vector maps to a user's array or pytree."""
 
-    structure: Any = eqx.field(static=True)
-    shapes: tuple[tuple[int, ...], ...] = eqx.field(static=True)
-    dtype: np.dtype = eqx.field(static=True)
+    structure: Any = dataclasses.field(metadata={"static": True})
+    shapes: tuple[tuple[int, ...], ...] = dataclasses.field(metadata={"static": True})
+    dtype: np.dtype = dataclasses.field(metadata={"static": True})
     fixed: Any
     """The parts of the position that do not move, such as a model's activation functions."""
 

@@ -31,9 +31,11 @@ def _vectors_in_a_block(program: Program | Rolled) -> int:
 
 
 def is_rolled(loop: Loop, most_unrolled: int = 15_000) -> bool:
-    """Whether a loop's arrays stay in loops, because unrolling would take too long."""
+    """Whether a loop's arrays stay in loops: if it is long, or its state far outgrows registers."""
     survey = loop.survey
-    return survey.operations > max(most_unrolled, 2 * survey.instructions)
+    state = sum(math.prod(buffer.shape) for buffer in loop.buffers if buffer.role == "state")
+    is_large = survey.operations > most_unrolled or state > 300
+    return is_large and survey.operations > 2 * survey.instructions
 
 
 class Kernel:

@@ -83,7 +83,7 @@ class _StageWriter:
         self.writer, self.stage = writer, stage
         self.height, self.length = stage.order.shape
         size = len(stage.operations)
-        wanted = 4 if stage.total and size < 12 else 2 if 12 <= size < 200 else 1
+        wanted = 4 if size < 200 and (stage.total or size >= 12) else 1
         self.copies = 1 if stage.in_sequence else min(wanted, self.height)
         used = [*stage.roots, *(each for user in stage.operations for each in user.operands)]
         inputs = {scalar: scalar.detail for scalar in used if scalar.operation == "input"}

@@ -33,7 +33,8 @@ class Benchmark:
         object.__setattr__(self, "__doc__", self.function.__doc__)
 
     def __call__(self, x: Any) -> Array:
-        return self.function(jnp.ravel(jnp.asarray(x)) * 1.0)
+        is_ready = isinstance(x, Array) and x.ndim == 1 and x.dtype.kind == "f"
+        return self.function(x if is_ready else jnp.ravel(jnp.asarray(x)) * 1.0)
 
     def bounds(self, dimension: int) -> list[tuple[float, float]]:
         """The domain as (low, high) pairs."""

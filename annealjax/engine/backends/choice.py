@@ -21,11 +21,13 @@ _MOST_OPERATIONS = 30_000_000
 _UNROLLED_COMPILING = 6e-5  # an operation
 _ROLLED_COMPILING = 1.5e-4  # an instruction
 _TABULATING = 1e-7  # an operation
-_FUSED_OPERATION = 1.3e-10  # on one vector
+_UNROLLED_OPERATION = 1.3e-10  # on one vector
+_ROLLED_OPERATION = 2e-10
 _LIBRARY_CALL = 6e-9
-_SCAN_COMPILING = 0.45
+_SCAN_COMPILING = 0.25
+_SCAN_INSTRUCTION = 2e-4
 _SCAN_STEP = 2e-6
-_SCAN_OPERATION = 4e-11  # on one lane
+_SCAN_OPERATION = 3e-11  # on one lane
 
 
 class Choice(NamedTuple):
@@ -86,17 +88,19 @@ def _device_obstacle(device: Any) -> str | None:
 
 def _faster(plan: Plan, lanes: int, steps: int) -> Choice:
     """Compare estimates of compiling and running on each backend."""
-    survey = plan.loop.survey
+    survey, is_rolled = plan.loop.survey, cpu.is_rolled(plan.loop)
     width = processor.host().vector_bytes // plan.loop.widest_state
     vectors = math.ceil(lanes / width)
-    vector_step = (
-        survey.operations * _FUSED_OPERATION + survey.library_calls * width * _LIBRARY_CALL
-    )
+    operation = _ROLLED_OPERATION if is_rolled else _UNROLLED_OPERATION
+    vector_step = survey.operations * operation + survey.library_calls * width * _LIBRARY_CALL
     fused = steps * vector_step * math.ceil(vectors / cores.count())
     lanes_per_core = math.ceil(lanes / cores.count())
-    scan = steps * (_SCAN_STEP + survey.operations * _SCAN_OPERATION * max(lanes_per_core, 4))
+    # With few lanes XLA fills its vectors along the arrays instead, if they are long.
+    charged = lanes_per_core if is_rolled else max(lanes_per_core, 4)
+    scan = steps * (_SCAN_STEP + survey.operations * _SCAN_OPERATION * charged)
+    scan_compiling = _SCAN_COMPILING + survey.instructions * _SCAN_INSTRUCTION
     size = f"about {survey.operations:,.0f} operations a step"
-    if fused + _compiling(plan.loop) < scan + _SCAN_COMPILING:
+    if fused + _compiling(plan.loop) < scan + scan_compiling:
         return Choice("fused", f"it is faster for this run, at {size}")
     if fused >= scan:
         return Choice("scan", f"the kernel would be no faster, at {size}")
