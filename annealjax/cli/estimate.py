@@ -2,7 +2,6 @@
 
 import datetime
 import time
-from collections.abc import Iterable
 
 import jax
 from rich.console import Console
@@ -17,9 +16,10 @@ from annealjax.studies.planned import Sweep
 _TIMED_SECONDS = 0.1
 
 
-def disk(sweeps: Iterable[Sweep]) -> int:
-    """The bytes of some sweeps' blocks, and of the netCDF files made from them."""
-    return 2 * sum(sweep.outline.size for sweep in sweeps)
+def disk(study: Study, name: str) -> int:
+    """The bytes of a sweep's blocks and of the netCDF file made from them, with its retest."""
+    sweeps = [study.sweeps[name], study.tests.get(name)]
+    return 2 * sum(sweep.outline.size for sweep in sweeps if sweep)
 
 
 def show(console: Console, study: Study) -> None:
@@ -38,12 +38,12 @@ def show(console: Console, study: Study) -> None:
                 "replicas": f"{partition.replicas:,}",
                 "blocks": f"{partition.blocks:,}",
                 "memory": limits.in_bytes(partition.lanes * sweep.lane_bytes + held),
-                "disk": limits.in_bytes(disk([sweep])),
+                "disk": limits.in_bytes(disk(study, name)),
                 "time": _duration(seconds),
             }
         )
     report.print_table(console, rows)
-    space = limits.in_bytes(disk(study.sweeps.values()))
+    space = limits.in_bytes(sum(disk(study, name) for name in study.sweeps))
     console.print(f"In all {space} of disk, and an estimated time of {_duration(total)} here.")
 
 

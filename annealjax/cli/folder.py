@@ -1,17 +1,16 @@
-"""A study's folder of results: one netCDF file for each sweep, and pictures."""
+"""A study's folder of results: each sweep's blocks and netCDF file, and pictures."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 import xarray as xr
 
 from annealjax import files
 from annealjax.cli.study import Study
 from annealjax.files import file_name
-from annealjax.studies import store
+from annealjax.studies import durable, identity, loading, store
 
 _MANIFEST = "study.json"
 
@@ -23,15 +22,21 @@ class Folder:
         self.path = path
         self._claimant: Study | None = None
 
+    def in_the_way(self, study: Study, extras: list[str], overwrite: bool) -> list[Path]:
+        """What a study would replace here. Unless that was asked for, anything is an error."""
+        clashes = [*self._other_studies(study, extras), *self._other_sweeps(study)]
+        if clashes and not overwrite:
+            what = clashes[0][1]
+            raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
+        return [path for path, _ in clashes]
+
     def claim(self, study: Study, extras: list[str], overwrite: bool) -> None:
         """Make this the folder for a study's datasets and for some other files of it."""
-        names = [*(file_name(name, ".nc") for name in study.result_names), *extras]
-        earlier = self._manifest()
-        if not earlier or (difference := _difference(earlier, study)):
-            what = earlier and f"the results of a different study, which differs in {difference}"
-            self._make_room([*names, *earlier.get("files", [])], what, study, overwrite)
+        for path in self.in_the_way(study, extras, overwrite):
+            store.remove(path) if path.suffix == store.SUFFIX else path.unlink(missing_ok=True)
         self.path.mkdir(parents=True, exist_ok=True)
         place, sources = str(study.path.resolve()), study.code.digests
+        names = _file_names(study, extras)
         manifest = {"study": study.text, "path": place, "sources": sources, "files": names}
         text = json.dumps(manifest, indent=1, ensure_ascii=False)
         self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
@@ -54,6 +59,25 @@ class Folder:
         study.expected_digests = manifest["sources"]
         return study
 
+    def load(self, name: str) -> xr.Dataset:
+        """A finished sweep."""
+        if not self._dataset_of(name).is_file():
+            raise ValueError(f"{self._dataset_of(name)} is missing; run the study again")
+        return loading.opened(self._dataset_of(name))
+
+    def save(self, name: str, data: xr.Dataset) -> None:
+        """Store a finished sweep."""
+        self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
+
+    def write(self, name: str, writer: Callable[[Path], object]) -> Path:
+        """Write a file, unless another study has taken the folder since this one claimed it."""
+        if self._claimant and _difference(self._manifest(), self._claimant):
+            raise ValueError(f"another study has taken {self.path} while this one ran")
+        return files.write_whole(self.path / name, writer)
+
+    def _dataset_of(self, name: str) -> Path:
+        return self.path / file_name(name, ".nc")
+
     def _manifest(self) -> dict:
         path = self.path / _MANIFEST
         if not path.is_file():
@@ -64,36 +88,33 @@ class Folder:
                 return manifest
         raise ValueError(f"{path} is damaged or not ours; remove it, or choose another folder")
 
-    def _make_room(self, names: list[str], what: Any, study: Study, overwrite: bool) -> None:
-        taken = [path for path in self.path.glob("*") if path.name in names]
-        # Stores of this study's names are left to check themselves: a peer may just have made them.
-        own = list(map(self.store_of, study.result_names))
-        foreign = [path for path in store.stored(self.path) if path not in own]
-        is_in_use = taken or foreign or (what and store.stored(self.path))
-        if is_in_use and not overwrite:
-            what = what or (taken + foreign)[0].name
-            raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
-        for path in taken:
-            path.unlink(missing_ok=True)
-        for path in foreign:
-            store.remove(path)
+    def _other_studies(self, study: Study, extras: list[str]) -> Iterator[tuple[Path, str]]:
+        """The files of another study, or of nobody's. Stores of our names speak for themselves."""
+        earlier = self._manifest()
+        if difference := _difference(earlier, study):
+            what = f"the results of a different study, which differs in {difference}"
+            names = [*_file_names(study, extras), *earlier.get("files", [])]
+            own = list(map(self.store_of, study.result_names))
+            paths = [path for path in self.path.glob("*") if path.name in names]
+            for path in [*paths, *(path for path in store.stored(self.path) if path not in own)]:
+                yield path, what if earlier else path.name
 
-    def load(self, name: str) -> xr.Dataset:
-        """A stored sweep."""
-        path = self.path / file_name(name, ".nc")
-        if not path.is_file():
-            raise ValueError(f"{path} is missing; run the study again")
-        return xr.load_dataset(path, engine="h5netcdf")
+    def _other_sweeps(self, study: Study) -> Iterator[tuple[Path, str]]:
+        """Results under our names that came from other code or data, with their retests."""
+        for name, sweep in study.sweeps.items():
+            own, again = identity.of(sweep), name + study.RETEST
+            difference = durable.difference(self.store_of(name), own)
+            # A damaged dataset is simply written again.
+            with suppress(OSError), loading.opened(self._dataset_of(name)) as data:
+                stored = json.loads(data.attrs.get("identity", "null"))
+                difference = difference or (stored and identity.difference(stored, own))
+            for each in (name, again) if difference else ():
+                for path in self.store_of(each), self._dataset_of(each):
+                    yield path, f"the sweep {name!r} with {difference}"
 
-    def save(self, name: str, data: xr.Dataset) -> None:
-        """Store a sweep."""
-        self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
 
-    def write(self, name: str, writer: Callable[[Path], object]) -> Path:
-        """Write a file, unless another study has taken the folder since this one claimed it."""
-        if self._claimant and _difference(self._manifest(), self._claimant):
-            raise ValueError(f"another study has taken {self.path} while this one ran")
-        return files.write_whole(self.path / name, writer)
+def _file_names(study: Study, extras: list[str]) -> list[str]:
+    return [*(file_name(name, ".nc") for name in study.result_names), *extras]
 
 
 def _stored(manifest: dict) -> Study:

@@ -1,5 +1,6 @@
 """`annealjax run` and `annealjax plot`."""
 
+import json
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -16,8 +17,9 @@ from annealjax.cli.study import Study
 from annealjax.cli.tuned import TunedSweep
 from annealjax.engine.progress import Progress
 from annealjax.files import file_name
-from annealjax.studies import durable
+from annealjax.studies import durable, identity
 from annealjax.studies.durable import Durable
+from annealjax.studies.planned import Sweep
 
 
 def run(name_or_path: str, out: Path | None, overwrite: bool, dry: bool, role: Role) -> None:
@@ -27,13 +29,19 @@ def run(name_or_path: str, out: Path | None, overwrite: bool, dry: bool, role: R
     pictures = [file_name(name, ".png") for name in figures.planned(study)]
     folder = Folder(out or Path("results", study.path.stem))
     study.check()
-    new = [sweep for name, sweep in study.sweeps.items() if not folder.store_of(name).exists()]
-    durable.check_disk(folder.path, estimate.disk(new))
+    new = [name for name in study.sweeps if not folder.store_of(name).exists()]
+    durable.check_disk(folder.path, sum(estimate.disk(study, name) for name in new))
     if dry:
         estimate.show(console, study)
+        folder.in_the_way(study, [*pictures, report.SUMMARY], overwrite)
         return
     folder.claim(study, [*pictures, report.SUMMARY], overwrite)
-    stores = dict(_stores(study, folder, overwrite))
+    # The rounds of a tuning search follow from each other, so it has no blocks to store.
+    stores = {
+        name: Durable(sweep, folder.store_of(name))
+        for name, sweep in study.sweeps.items()
+        if not isinstance(sweep, TunedSweep)
+    }
     with Progress(study.path.stem, study.work) as progress:
         if left := _run_share(study, stores, role, progress):
             console.print(f"This share is done; {left:,} blocks are left to the others.")
@@ -56,16 +64,6 @@ def plot(path: Path) -> list[Path]:
     return _draw(study, {name: folder.load(name) for name in study.result_names}, folder)
 
 
-def _stores(study: Study, folder: Folder, overwrite: bool) -> Iterator[tuple[str, Durable]]:
-    """A store for each sweep but the tuned ones, whose rounds follow from each other."""
-    for name, sweep in study.sweeps.items():
-        if not isinstance(sweep, TunedSweep):
-            stored = Durable(sweep, folder.store_of(name), overwrite)
-            for stale in (name, name + study.RETEST) if stored.has_replaced else ():
-                (folder.path / file_name(stale, ".nc")).unlink(missing_ok=True)
-            yield name, stored
-
-
 def _run_share(study: Study, stores: dict[str, Durable], role: Role, progress: Progress) -> int:
     """Run this process's blocks, if there are others. Returns how many it leaves to them."""
     if role.shard.stride == 1:
@@ -83,19 +81,20 @@ def _results(
 ) -> Iterator[tuple[str, xr.Dataset]]:
     """Each named dataset, which is written as soon as it is complete."""
 
-    def written(name: str, job: Durable | TunedSweep) -> tuple[str, xr.Dataset]:
-        data = job.run(progress).assign_attrs(study=study.text)
+    def written(name: str, sweep: Sweep, data: xr.Dataset) -> tuple[str, xr.Dataset]:
+        data = data.assign_attrs(study=study.text, identity=json.dumps(identity.of(sweep)))
         folder.save(name, data)
         return name, data
 
     for name, sweep in study.sweeps.items():
         setup, again = study.tables[name].setup, name + study.RETEST
         with study.explaining(study.tables[name].where):
-            _, data = result = written(name, stores.get(name, sweep))  # type: ignore[arg-type]
-            yield result
+            data = stores[name].run(progress) if name in stores else sweep.run(progress)
+            yield written(name, sweep, data)
             if setup.retest:
                 retest = sweep.retest(data, setup.retest.replicas, setup.key + 1)
-                yield written(again, Durable(retest, folder.store_of(again), overwrite))
+                stored = Durable(retest, folder.store_of(again), overwrite)
+                yield written(again, retest, stored.run(progress))
 
 
 def _draw(study: Study, results: dict[str, xr.Dataset], folder: Folder) -> list[Path]:

@@ -77,6 +77,19 @@ class Study:
             raise ValueError(f"{file} has changed since these results were made")
         return sweeps
 
+    @cached_property
+    def tests(self) -> dict[str, Sweep]:
+        """For each sweep that is retested or tuned, one of the size that will follow it."""
+        tests = {}
+        for name, sweep in self.sweeps.items():
+            retest = self.tables[name].setup.retest
+            with self.explaining(self.tables[name].where):
+                if isinstance(sweep, TunedSweep):
+                    tests[name] = sweep.one_cell(2 * sweep.tuner.test_replicas)
+                elif retest:
+                    tests[name] = sweep.one_cell(retest.replicas)
+        return tests
+
     def difference(self, other: "Study") -> str:
         """Where two studies differ in more than their comments, titles and plots, if they do."""
         if self.tables.keys() != other.tables.keys():
@@ -113,6 +126,8 @@ class Study:
         try:
             with self.code.blaming():
                 yield
+        except UnicodeDecodeError:
+            raise ValueError(f"{self.path.name} is not UTF-8 text; save it as that") from None
         except (ValueError, TypeError) as error:
             where = f"{self.path.name}, [{table}]" if table else self.path.name
             raise ValueError(f"{where}: {error}") from None

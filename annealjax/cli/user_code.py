@@ -1,5 +1,6 @@
 """Functions that a study names as `file.py:function`."""
 
+import re
 import runpy
 import sys
 import traceback
@@ -8,6 +9,8 @@ from contextlib import contextmanager
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
+
+import jax
 
 from annealjax import checks
 
@@ -72,7 +75,11 @@ class UserCode:
             yield
         except SyntaxError as error:
             raise ValueError(f"{error.filename}, line {error.lineno}: {error.msg}") from None
-        except Exception as error:
+        except jax.errors.JaxRuntimeError as error:
+            # A check that fails in compiled code arrives with the whole stack in its text.
+            reasons = re.findall(r"^\S*Error: (.*)", str(error), re.MULTILINE) or [str(error)]
+            raise ValueError(f"the compiled objective failed: {reasons[-1]}") from None
+        except (Exception, SystemExit) as error:
             frame = self._last_frame(error)
             if frame is None:
                 raise

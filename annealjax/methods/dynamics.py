@@ -72,7 +72,7 @@ class Overdamped(Dynamics):
         self, temperature: Array, state: State, force: Force, noise: Array
     ) -> tuple[Array, State]:
         descent = self.step_size * force.gradient
-        spread = jnp.sqrt(2 * self.step_size * (force.heat + temperature))
+        spread = jnp.sqrt(2 * self.step_size) * jnp.sqrt(force.heat + temperature)
         if self.integrator == "euler":
             return spread * noise - descent, {}
         # The noise is stored scaled: averaging raw draws gives the wrong law where f varies.

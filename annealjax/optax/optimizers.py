@@ -116,8 +116,11 @@ def _hyperparameters(now: dict[str, Array]) -> dict[str, Array]:
     rate = now["learning_rate"]
     if "momentum" not in now:
         return now | {"step_size": rate}
-    kept = jnp.exp(-now["strength"]) if "strength" in now else now["momentum"]
-    return now | {"speed": jnp.sqrt(2 * rate / (1 + kept)), "friction": -jnp.log(now["momentum"])}
+    momentum = kept = now["momentum"]
+    if "strength" in now:
+        # The coupling grows with the friction, so a schedule must not make that infinite.
+        momentum, kept = jnp.maximum(momentum, 1e-6), jnp.exp(-now["strength"])
+    return now | {"speed": jnp.sqrt(2 * rate / (1 + kept)), "friction": -jnp.log(momentum)}
 
 
 sa = _in_optax_terms(methods.sa)

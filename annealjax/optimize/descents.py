@@ -30,24 +30,21 @@ class Descents:
 
     def rank(self, terrain: Terrain, points: np.ndarray, record: float) -> Minima:
         """The minima below some points. `record` is the value that they are trying to beat."""
-        try:
-            return self._rank(terrain, points, record)
-        finally:
-            self.ledger.keep(self._reached(len(points)))
-
-    def _rank(self, terrain: Terrain, points: np.ndarray, record: float) -> Minima:
         self.lanes["trial"], step = points, 0
         while step < self.most_steps:
             used = self.tolerance
             step, values, settled = self._advance(terrain, used, step, len(points))
-            self.ledger.check()
+            if self.ledger.ending():
+                break
             gap = np.sort(values)[len(values) // 4] - min(record, values.min())
             self.tolerance = _PRECISION * gap if np.isfinite(gap) else 0.0
             leader_settled = settled[values.argmin()] or values.min() >= record
             if self.tolerance >= used / 4 and settled.mean() >= _QUORUM and leader_settled:
                 break
-        self._stride = max(8, step // 3)
-        return self._reached(len(points))
+        self._stride, found = max(8, step // 3), self._reached(len(points))
+        self.ledger.keep(found)
+        self.ledger.check()
+        return found
 
     def polish(self, terrain: Terrain, points: np.ndarray, wait_for_all: bool) -> Minima:
         """The points that converge to full precision, and the first one in any case."""
@@ -58,6 +55,17 @@ class Descents:
             if is_done or step >= 4 * self.most_steps or self.ledger.is_late():
                 settled[0] = True
                 return self._reached(len(points)).at(settled)
+
+    def probe(self, terrain: Terrain, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The values and scaled gradients at any number of points."""
+        parts = []
+        for batch in np.split(points, range(self.lanes.count, len(points), self.lanes.count)):
+            self.lanes["trial"] = batch
+            self.lanes.advance(terrain, range(1), len(batch))
+            parts.append([self.lanes.read(name, len(batch)) for name in ("value", "slope")])
+        self.ledger.evaluations += len(points)
+        values, slopes = map(np.concatenate, zip(*parts, strict=True))
+        return values, slopes
 
     def _advance(self, terrain: Terrain, tolerance: float, step: int, count: int) -> Any:
         """Take some steps. Returns the step reached, the values, and which have converged."""

@@ -22,7 +22,7 @@ class Ending(enum.Enum):
     CALLBACK = "the callback asked to stop"
     INTERRUPT = "interrupted by Ctrl-C"
     NOT_FINITE = "the objective was not finite at any point that was tried"
-    UNBOUNDED = "the objective seems to fall without limit; give bounds"
+    UNBOUNDED = "the descent goes on without limit, in value or along a coordinate; give bounds"
 
 
 class Stop(Exception):
@@ -50,12 +50,16 @@ class Ledger:
         self._kept: list[Minima] = []
         self._room = _MOST_KEPT
 
+    def ending(self) -> Ending | None:
+        """Whether the target is reached or the time is up."""
+        if self.value <= self.target:
+            return Ending.TARGET
+        return Ending.TIME if time.perf_counter() - self._started > self._seconds else None
+
     def check(self) -> None:
         """Stop on the target or the time."""
-        if self.value <= self.target:
-            raise Stop(Ending.TARGET)
-        if time.perf_counter() - self._started > self._seconds:
-            raise Stop(Ending.TIME)
+        if ending := self.ending():
+            raise Stop(ending)
 
     def is_late(self) -> bool:
         """Whether even the tenth more time that polishing may take has run out."""

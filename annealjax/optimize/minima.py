@@ -1,11 +1,14 @@
 """Collections of local minima."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 # Symmetry can give one value to endless points, which must not crowd out all other minima.
 _MOST_TWINS = 8
+# Where to look for a ridge between two minima. The shares fit no lattice.
+_ON_THE_WAY = (0.043, 0.382)
 
 
 class Minima(NamedTuple):
@@ -36,7 +39,7 @@ class Minima(NamedTuple):
         ranked = self.at(self.ranking())
         if len(ranked.values) < 2:
             return ranked
-        extent = np.ptp(ranked.positions, axis=0)
+        extent = np.ptp(ranked.positions[: 1 + len(ranked.values) * 9 // 10], axis=0)
         cells = np.round(
             (ranked.positions - ranked.positions[0]) / np.where(extent, extent, 1) * 256
         )
@@ -47,11 +50,18 @@ class Minima(NamedTuple):
         opened = np.maximum.accumulate(np.where(_opens_level(ranked.values, resolution), rank, 0))
         return ranked.at(np.flatnonzero(rank - opened < _MOST_TWINS)[:count])
 
-    def distinct(self, distance: np.ndarray) -> "Minima":
-        """The ranked rows, without those within `distance` of a lower one in every coordinate."""
+    def distinct(self, values_at: Callable[[np.ndarray], np.ndarray], blur: np.ndarray) -> "Minima":
+        """The ranked rows that rising ground, and more than `blur`, part from every lower one."""
         ranked = self.at(self.ranking())
-        near = (abs(ranked.positions[:, None] - ranked.positions) <= distance).all(axis=-1)
-        return ranked.at(~np.tril(near, -1).any(axis=1))
+        higher, lower = np.tril_indices(len(ranked.values), -1)
+        if not len(higher):
+            return ranked
+        origins, ways = ranked.positions[higher], ranked.positions[lower] - ranked.positions[higher]
+        between = values_at(np.concatenate([origins + share * ways for share in _ON_THE_WAY]))
+        level = (ranked.values + 64 * rounding(ranked.values))[higher]
+        is_parted = (between.reshape(len(_ON_THE_WAY), -1) > level).any(axis=0)
+        repeats = higher[~(is_parted & (abs(ways) > blur).any(axis=1))]
+        return ranked.at(np.bincount(repeats, minlength=len(ranked.values)) == 0)
 
 
 def rounding(values: np.ndarray) -> np.ndarray:

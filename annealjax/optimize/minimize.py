@@ -2,7 +2,6 @@
 
 import functools
 import time
-import warnings
 from collections.abc import Callable
 from typing import Any
 
@@ -12,40 +11,17 @@ from scipy.optimize import OptimizeResult
 
 from annealjax import checks
 from annealjax.engine import noise
+from annealjax.optimize import results
 from annealjax.optimize.ledger import Ending, Ledger, Stop
 from annealjax.optimize.minima import Minima
+from annealjax.optimize.scipy_method import also_a_scipy_method
 from annealjax.optimize.search import Effort, Search
 from annealjax.optimize.task import Task, prepare
 
 _PATIENCE, _PATIENCE_FOR_A_TARGET = 12, 48
 
 
-def _also_a_scipy_method(function: Callable[..., OptimizeResult]) -> Callable[..., OptimizeResult]:
-    """scipy passes the start where we take the bounds, and always names its constraints."""
-
-    @functools.wraps(function)
-    def either(fun: Any, *positional: Any, **keywords: Any) -> OptimizeResult:
-        if "constraints" not in keywords:
-            return function(fun, *positional, **keywords)
-        if keywords.pop("constraints"):
-            raise ValueError("minimize takes bounds but no constraints; add a penalty to fun")
-        derivatives = {name: keywords.pop(name, None) for name in ("jac", "hess", "hessp")}
-        for name in filter(derivatives.get, derivatives):
-            message = f"minimize does not use {name}, because JAX differentiates fun"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
-        # With jac=True, scipy wraps the function in a cache that JAX cannot trace.
-        if getattr(derivatives["jac"], "__self__", None) is fun:
-            fun = functools.partial(_first_result, vars(fun)["fun"])
-        return function(fun, **dict(zip(["x0"], positional, strict=False)), **keywords)
-
-    return either
-
-
-def _first_result(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)[0]
-
-
-@_also_a_scipy_method
+@also_a_scipy_method
 def minimize(
     fun: Callable[..., Any],
     bounds: Any = None,
@@ -84,7 +60,7 @@ def minimize(
         distinct minima that were found, best first, as `xl` and `funl`.
     """
     started = time.perf_counter()
-    seconds = np.inf if max_time is None else float(checks.positive("max_time", max_time))
+    seconds = np.inf if max_time in (None, np.inf) else float(checks.positive("max_time", max_time))
     goal = -np.inf if target is None else float(checks.finite("target", target))
     cycles = np.inf if maxiter is None else checks.count("maxiter", maxiter)
     effort = Effort(
@@ -103,7 +79,7 @@ def minimize(
         ledger = Ledger(task.space.start, goal, started, seconds, watch)
         with jax.enable_x64(task.is_wide):
             ending, found = _finish(Search(task.terrain, task.space, effort, generator, ledger))
-    return _result(task, ledger, ending, found)
+    return results.final(task, ledger, ending, found)
 
 
 def _patience(patience: Any, target: Any, max_time: Any) -> float:
@@ -117,14 +93,12 @@ def _patience(patience: Any, target: Any, max_time: Any) -> float:
 def _generator(rng: Any) -> np.random.Generator:
     if isinstance(rng, np.random.RandomState):
         rng = rng.randint(2**31, size=4)
+    if isinstance(rng, jax.Array):
+        rng = np.array(noise.key_words(rng))
     try:
-        return np.random.default_rng(
-            np.array(noise.key_words(rng)) if isinstance(rng, jax.Array) else rng
-        )
+        return np.random.default_rng(rng)
     except (TypeError, ValueError):
-        raise ValueError(
-            f"rng must be a seed, a NumPy generator or a JAX key, got {rng!r}"
-        ) from None
+        raise ValueError(f"rng must be a seed, a generator or a JAX key, got {rng!r}") from None
 
 
 def _watch(
@@ -134,7 +108,7 @@ def _watch(
     if callback is not None:
         try:
             with jax.enable_x64(x64), np.errstate(**errors):
-                answer = callback(_progress(task, ledger))
+                answer = callback(results.progress(task, ledger))
         except StopIteration:
             answer = True
         if np.shape(answer) == () and answer:
@@ -154,34 +128,10 @@ def _finish(search: Search) -> tuple[Ending, Minima]:
         if ledger.value == np.inf:
             return Ending.NOT_FINITE, ledger.candidates(0)
         if ending is Ending.UNBOUNDED:
-            return ending, ledger.candidates(0)
+            return ending, ledger.candidates(1)
         found = search.polished(wait_for_all=ending is Ending.STAGNATION)
     except KeyboardInterrupt:
         if ledger.value == np.inf:
             raise
         return Ending.INTERRUPT, ledger.candidates(1)
     return Ending.TARGET if ledger.value <= ledger.target else ending, found
-
-
-def _progress(task: Task, ledger: Ledger) -> OptimizeResult:
-    x, count = task.layout.unflatten(ledger.position.copy()), ledger.evaluations
-    return OptimizeResult(x=x, fun=float(ledger.value), nit=ledger.cycles, nfev=count, njev=count)
-
-
-def _result(task: Task, ledger: Ledger, ending: Ending, found: Minima) -> OptimizeResult:
-    if len(found.values):
-        ledger.position, ledger.value = found.positions[0], found.values[0]
-    missed = ledger.value > ledger.target > -np.inf
-    remarks = [
-        ending.value,
-        *["the target was not reached"] * int(missed),
-        *["the search ran in float32, because fun does not take float64"] * (not task.is_wide),
-    ]
-    return OptimizeResult(
-        _progress(task, ledger),
-        success=ending in (Ending.TARGET, Ending.STAGNATION) and not missed,
-        status=list(Ending).index(ending),
-        message="; ".join(remarks),
-        xl=task.layout.unflatten(found.positions),
-        funl=found.values,
-    )

@@ -40,6 +40,8 @@ class Search:
     ) -> None:
         self.terrain, self.space, self.effort = terrain, space, effort
         self.rng, self.ledger = rng, ledger
+        self.origin = space
+        """The space as given. Every other restart centres `space` on the best point instead."""
         shape = len(space.start), space.start.dtype
         quenching = lanes.program(quench.step, terrain, quench.state_shapes(*shape))
         bursting = lanes.program(burst.step, terrain, burst.state_shapes(*shape))
@@ -48,11 +50,11 @@ class Search:
         self.walkers = Walkers(bursting, self.count // 2, rng, ledger)
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
-        self.negligible = effort.tolerance
+        self.negligible, self.quenches_astray = effort.tolerance, 0
 
     def run(self) -> None:
         """Restart until restarts stop finding anything lower."""
-        space = self.space = self.space.measured(self._slopes_at, self.rng, self.walkers.count)
+        space = self.origin = self.origin.measured(self._probe, self.rng, self.count)
         fruitless = 0
         for restart in itertools.count():
             record = self.ledger.value
@@ -70,7 +72,8 @@ class Search:
         count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
         terrain = self._scaled()
         found = self.descents.polish(terrain, self.ledger.candidates(count).positions, wait_for_all)
-        return found.distinct(1e-3 * terrain.scale)
+        blur = 1e-7 * terrain.scale + minima.rounding(found.positions[0])
+        return found.distinct(lambda points: self._probe(points, terrain.scale)[0], blur)
 
     def _converge(self, restart: int) -> float:
         """Cycle from new starts until the best of them stays put, and return its value."""
@@ -119,7 +122,10 @@ class Search:
 
     def _quench(self, points: np.ndarray, record: float) -> Minima:
         found = self.descents.rank(self._scaled(), points, record)
-        if self.space.has_escaped(self.ledger.position):
+        # A plateau far out may lead for a while, and yet lose to a true minimum.
+        self.quenches_astray += self.origin.has_escaped(self.ledger.position)
+        has_overflowed = self.ledger.value < -(np.finfo(found.values.dtype).max ** 0.9)
+        if has_overflowed or self.quenches_astray > 2 * _IDLE_CYCLES:
             raise Stop(Ending.UNBOUNDED)
         return found
 
@@ -134,15 +140,18 @@ class Search:
     def _level_curvatures(self) -> None:
         """Move the scales a quarter of the way to those at which all curvatures are equal."""
         stretch = self.stretch - np.log(self.walkers.stiffness() + 1e-6) / 8
-        middle = np.sort(stretch[self.space.reach > 0])
-        self.stretch = np.clip(stretch - middle[len(middle) // 2 :][:1].sum(), -20, 3)
+        free = stretch[self.space.reach > 0]
+        self.stretch = np.clip(stretch - (np.median(free) if len(free) else 0), -20, 3)
 
     def _scaled(self) -> Terrain:
         scale = self.space.reach * np.exp(self.stretch)
         return self.terrain._replace(scale=scale.astype(self.space.start.dtype))
 
-    def _slopes_at(self, points: np.ndarray, scale: np.ndarray) -> np.ndarray:
-        return self.walkers.slopes_at(self.terrain._replace(scale=scale), points)
+    def _probe(self, points: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        inside = points.clip(self.space.lower, self.space.upper)
+        return self.descents.probe(
+            self.terrain._replace(scale=scale.astype(self.space.start.dtype)), inside
+        )
 
     def _beats(self, value: float, record: float) -> bool:
         margin = max(self.descents.resolution, self.negligible) + minima.rounding(np.asarray(value))

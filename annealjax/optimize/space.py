@@ -11,7 +11,12 @@ Rng = np.random.Generator
 
 # A positive range wider than this ratio is also sampled by its logarithm.
 _WIDE_RATIO = 100
+# People write such widths to mean no bound at all.
+_AS_GOOD_AS_OPEN = 1e30
 _MEASUREMENTS = 8
+
+Probe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+"""The values at some points, and the gradients there in the given units."""
 
 
 class Space:
@@ -22,21 +27,31 @@ class Space:
         everywhere = np.full_like(start, np.inf)
         self.lower, self.upper = map(np.asarray, walls or (-everywhere, everywhere))
         self.start, self.has_start, width = start, has_start, self.upper - self.lower
-        self.is_open = np.isinf(width)
+        self.is_open = width >= _AS_GOOD_AS_OPEN
         self.is_wide = (self.lower > 0) & (self.upper > _WIDE_RATIO * self.lower) & ~self.is_open
         self.nearby = np.minimum(np.where(start == 0, width, 4 * abs(start)), width)
-        self.reach = np.where(self.is_open, np.where(start == 0, 1, self.nearby), width)
+        self.is_hinted = (start != 0) & (has_start | (abs(start) > 1))
+        """Where the start suggests the coordinate's units."""
+        self.reach = np.where(self.is_open, np.where(self.is_hinted, self.nearby, 1), width)
         """The extent of each coordinate."""
 
-    def measured(self, slopes_at: Callable[..., np.ndarray], rng: Rng, count: int) -> "Space":
-        """The space with units for the open coordinates that start at 0, and so suggest none.
+    def measured(self, probe: Probe, rng: Rng, count: int) -> "Space":
+        """The space with units for the open coordinates whose start suggests none.
 
         Each gets the reach over which the gradient changes as much as it does for the others.
         """
-        unknown, reach = self.is_open & (self.start == 0), self.reach
+
+        def around_start(reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            offsets = 0.01 * reach * rng.normal(size=(count, len(reach)))
+            return probe(self.fold(self.start + offsets), reach)
+
+        if not self.is_open.any():
+            return self
+        is_numb = _is_numb(*around_start(self.reach)) & (self.reach < 1)
+        unknown = self.is_open & (is_numb | ~self.is_hinted)
+        reach = np.where(unknown, 1, self.reach)
         for _ in range(_MEASUREMENTS if unknown.any() else 0):
-            points = self.fold(self.start + 0.01 * reach * rng.normal(size=(count, len(reach))))
-            change = np.median(abs(np.diff(slopes_at(points, reach), axis=0)), axis=0)
+            change = np.median(abs(np.diff(around_start(reach)[1], axis=0)), axis=0)
             felt = change > 0
             others = felt & ~unknown if (felt & ~unknown).any() else felt
             usual = np.exp(np.median(np.log(change[others]))) if others.any() else 1
@@ -45,8 +60,12 @@ class Space:
 
     def around(self, best: np.ndarray) -> "Space":
         """The space centred on a point, with open sides as long as the way there."""
+        if self.has_escaped(best):
+            return self
         way = 4 * abs(best - self.start)
-        return self._with(start=best, reach=np.where(self.is_open & (way > 0), way, self.reach))
+        return self._with(
+            start=best, reach=np.where(self.is_open & (way > 1e-6 * self.reach), way, self.reach)
+        )
 
     def sample(self, rng: Rng, count: int) -> np.ndarray:
         """Points all over the box, and at many distances from the start."""
@@ -75,3 +94,9 @@ class Space:
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed
+
+
+def _is_numb(values: np.ndarray, slopes: np.ndarray) -> np.ndarray:
+    """Coordinates whose reach hardly moves the value, as when a start is 0 but for rounding."""
+    effect = np.median(abs(slopes), axis=0)
+    return effect < max(1e-6 * effect.max(), 1e-12 * np.nan_to_num(abs(values).min(), posinf=0))

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jax.extend import core
 
-from annealjax import checks
+from annealjax import checks, tracing
 from annealjax.engine import devices, walls
 from annealjax.engine.objective import Objective
 from annealjax.engine.positions import Layout
@@ -29,22 +30,54 @@ class Task(NamedTuple):
 
 
 def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any) -> Task:
-    """The task in float64, unless the function insists on float32, as a scan's carry can."""
+    """The task in float64, unless the function would then fail or become another one."""
     if bounds is None and x0 is None:
         raise ValueError("minimize needs bounds, a start x0, or both")
     if checks.is_traced((bounds, x0, args)):
         raise TypeError("minimize cannot run inside jit, vmap or grad; anneal can")
-    if devices.platform() == "tpu":
-        return _in_precision(np.dtype(np.float32), fun, bounds, x0, args)
+    given = fun, bounds, x0, args
     try:
-        return _in_precision(np.dtype(np.float64), fun, bounds, x0, args)
+        task = None if devices.platform() == "tpu" else _in_precision(np.float64, *given)
     except TypeError as error:
+        # A float32 array of the user's can clash with ours, as in the carry of a scan.
         if "float32" not in str(error):
             raise
-    return _in_precision(np.dtype(np.float32), fun, bounds, x0, args)
+        task = None
+    if task is None or (_draws_wide_numbers(task) and not jax.enable_x64.value):
+        task = _in_precision(np.float32, *given)
+    _check_indices(task)
+    return task
 
 
-def _in_precision(dtype: np.dtype, fun: Any, bounds: Any, x0: Any, args: Any) -> Task:
+def _draws_wide_numbers(task: Task) -> bool:
+    """In float64, `jax.random` gives other numbers for the same key."""
+    equations = tracing.equations(task.terrain.objective.function.program.jaxpr)
+    return any(each.params.get("bit_width") == 64 for each in equations)
+
+
+def _check_indices(task: Task) -> None:
+    """JAX reads the last coordinate for any beyond it, which would hide bounds that are too few."""
+    jaxpr, dimension = task.terrain.objective.function.program.jaxpr, task.layout.dimension
+    # A fixed index that is out of range is traced as a choice between itself and its wrapped form.
+    fixed = {
+        equation.outvars[0]: equation.invars[1].val
+        for equation in jaxpr.eqns
+        if equation.primitive.name == "select_n" and isinstance(equation.invars[1], core.Literal)
+    }
+    for equation in jaxpr.eqns:
+        if equation.primitive.name == "dynamic_slice" and equation.invars[0] in jaxpr.invars:
+            array: Any = equation.invars[0].aval
+            start = equation.invars[1]
+            index = int(fixed.get(start, 0)) if isinstance(start, core.Var) else 0
+            if array.shape == (dimension,) and index >= dimension:
+                raise ValueError(
+                    f"the objective reads index {index} of x, whose dimension is {dimension}; "
+                    "give a bound or a start for every coordinate"
+                )
+
+
+def _in_precision(kind: type, fun: Any, bounds: Any, x0: Any, args: Any) -> Task:
+    dtype: np.dtype = np.dtype(kind)
     with jax.enable_x64(dtype == np.float64):
         example = walls.position_for(bounds) if x0 is None else x0
         layout = dataclasses.replace(Layout.of(example), dtype=dtype)

@@ -36,15 +36,11 @@ class Walkers:
         self.lanes["key"] = self.rng.integers(2**32, size=(self.count, 2), dtype=np.uint32)
         steps = range(round(np.exp(self.rng.uniform(*np.log(_BURST_STEPS)))))
         for first in steps[:: self.lanes.longest]:
-            self._advance(terrain, steps[first : first + self.lanes.longest])
+            chunk = steps[first : first + self.lanes.longest]
+            self.lanes.advance(terrain, chunk, self.count)
+            self.ledger.evaluations += self.count * len(chunk)
             self.ledger.check()
         return self.lanes.read("position")
-
-    def slopes_at(self, terrain: Terrain, points: np.ndarray) -> np.ndarray:
-        """The scaled gradient at one point for each walker."""
-        self.lanes["trial"] = points
-        self._advance(terrain, range(1))
-        return self.lanes.read("slope")
 
     def stiffness(self) -> np.ndarray:
         """Each coordinate's curvature over the mean, which by equipartition is ⟨slope²⟩."""
@@ -67,7 +63,3 @@ class Walkers:
         """Give some walkers the homes in their rows of `found`."""
         for own, new in zip(self.homes, found, strict=True):
             own[walkers] = new[walkers]
-
-    def _advance(self, terrain: Terrain, steps: range) -> None:
-        self.lanes.advance(terrain, steps, self.count)
-        self.ledger.evaluations += self.count * len(steps)

@@ -25,12 +25,14 @@ class Curve(NamedTuple):
     steps: np.ndarray
     traces: dict[str, np.ndarray]
     diverged_step: np.ndarray
+    missing: int = 0
+    """How many more replicas have not finished."""
 
     @property
     def label(self) -> str:
-        """Its name for a legend, which owns up to diverged replicas."""
-        diverged = np.count_nonzero(self.diverged_step >= 0)
-        return style.text(self.name) + (f" ({diverged} diverged)" if diverged else "")
+        """Its name for a legend, which owns up to diverged and missing replicas."""
+        counts = {"diverged": np.count_nonzero(self.diverged_step >= 0), "missing": self.missing}
+        return style.text(self.name) + "".join(f" ({n} {what})" for what, n in counts.items() if n)
 
     @property
     def stopped(self) -> np.ndarray:
@@ -42,6 +44,8 @@ class Curve(NamedTuple):
         """A traced field, of shape (replica, step, ...)."""
         if field not in self.traces:
             raise ValueError(f"this plot needs a trace of {field!r}: add it to record's trace")
+        if not len(self.diverged_step):
+            raise ValueError(f"no replica of {self.name} has finished; select other cells")
         return np.asarray(self.traces[field])
 
     def positions(self) -> np.ndarray:
@@ -83,11 +87,13 @@ def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
     for labels in itertools.product(*(results[axis].values.tolist() for axis in axes)):
         chosen = dict(zip(axes, labels, strict=True))
         cell = results.sel(chosen)
-        method = summary.method_of(cell)
+        method, missing = summary.method_of(cell), summary.missing(cell).values
+        cell = cell.isel(replica=~missing) if missing.any() else cell
         words = [style.describe(k, v) for k, v in chosen.items() if results.sizes[k] > 1]
         title = ", ".join([name] * is_one_of_many + words) or method
         steps = cell["step"].values if "step" in cell else np.zeros(0, int)
-        yield Curve(title, method, steps, summary.traces_of(cell), cell["diverged_step"].values)
+        traces, diverged_step = summary.traces_of(cell), cell["diverged_step"].values
+        yield Curve(title, method, steps, traces, diverged_step, int(missing.sum()))
 
 
 def _by_field(trace: Any, asked: Any) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import numpy as np
 import xarray as xr
 
 from annealjax.engine import limits
+from annealjax.engine.record import Record
 from annealjax.studies.blocks import Partition
 from annealjax.studies.statistics import wilson_interval
 
@@ -31,7 +32,8 @@ class Outline:
     """Each has a `name`, `labels`, their `dtype`, and whether it `is_numeric`."""
     variables: dict[str, dict[str, Any]]
     """Each has the `dims` and `shape` that follow the replica's, and a `dtype`."""
-    trace_steps: list[int]
+    thinning: dict[str, Any]
+    """The record's `every` and `at`."""
     criteria: list[str]
     has_criterion_axis: bool
     texts: dict[str, list[str]]
@@ -123,7 +125,8 @@ def _labelled(outline: Outline, arrays: Arrays, missing: np.ndarray) -> xr.Datas
     dims = list(coordinates)
     variables = {name: ([*dims, *outline.variables[name]["dims"]], arrays[name]) for name in arrays}
     if any("step" in each["dims"] for each in outline.variables.values()):
-        coordinates["step"] = np.array(outline.trace_steps, np.int32)
+        record = Record(trace=True, **outline.thinning)
+        coordinates["step"] = record.trace_steps(0, outline.attributes["steps"])
     data = xr.Dataset(variables | {"missing": (dims, missing)}, coordinates)
     data = data.assign(diverged_count=data["diverged"].sum("replica"))
     if outline.criteria:

@@ -47,18 +47,17 @@ class Shard(NamedTuple):
 class Durable:
     """A sweep and its store. The store's blocks and backends hold, whoever resumes it."""
 
-    def __init__(self, sweep: Sweep, path: Path, overwrite: bool) -> None:
+    def __init__(self, sweep: Sweep, path: Path, overwrite: bool = False) -> None:
         own = identity.of(sweep)
-        self.has_replaced = overwrite and path.exists() and not _holds(path, own)
-        if self.has_replaced:
+        if overwrite and difference(path, own):
             store.remove(path)
         if not path.exists():
             check_disk(path, sweep.outline.size)
             Store.create(path, own, sweep.outline)
         self.sweep, self.store = sweep, Store(path)
-        if difference := identity.difference(self.store.identity, own):
+        if differs := identity.difference(self.store.identity, own):
             remedy = "choose another folder, or overwrite it"
-            raise ValueError(f"{path.parent} holds a sweep with {difference}; {remedy}")
+            raise ValueError(f"{path.parent} holds a sweep with {differs}; {remedy}")
         self.outline, self._sound = self.store.outline, set[int]()
         files.remove_abandoned(path)
 
@@ -111,11 +110,12 @@ def check_disk(path: Path, size: float) -> None:
     limits.check_fits("the results", size, shutil.disk_usage(existing).free, "disk", remedy)
 
 
-def _holds(path: Path, own: dict[str, Any]) -> bool:
+def difference(path: Path, own: identity.Identity) -> str:
+    """How a store differs from a sweep, if there is a store and it does."""
     try:
-        return not identity.difference(Store(path).identity, own)
-    except ValueError:
-        return False
+        return identity.difference(Store(path).identity, own) if path.exists() else ""
+    except store.DamagedManifestError:
+        return f"a damaged manifest in {path.name}"
 
 
 def _variables(ensemble: Ensemble) -> dict[str, Any]:

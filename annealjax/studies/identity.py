@@ -1,8 +1,13 @@
-"""What makes two sweeps the same, so that one may continue the other."""
+"""What makes two sweeps the same, so that one may continue the other.
+
+Everything counts as the simulation sees it: functions by what they compute, and data by its
+numbers, however they were typed.
+"""
 
 import json
 from typing import Any
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -10,53 +15,87 @@ from annealjax import tracing
 from annealjax.engine import noise
 from annealjax.engine.ensemble import Ensemble
 from annealjax.methods.factories import METHODS, method_name
+from annealjax.studies.axes import Axis
 from annealjax.studies.planned import Sweep
 
-_FROM_ATTRIBUTES = (
-    *("args", "axes", "steps", "replicas", "key", "noise", "dtype"),
-    *("x0", "state", "bounds", "success"),
-)
+Identity = dict[str, list[str]]
+"""For each part of a sweep its digest, and a text to show for it if that is short."""
+
 _LONGEST_SHOWN = 60
 
 
-def of(sweep: Sweep) -> dict[str, Any]:
-    """Short settings as they are, and the rest as digests. Functions count by what they compute."""
-    attributes, simulations = sweep.outline.attributes, [s.simulation for s in sweep.sketches]
+def of(sweep: Sweep) -> Identity:
+    """The parts of a sweep, with those first that others may follow from."""
+    settings, attributes = _settings(sweep), sweep.outline.attributes
+    plain = {name: attributes[name] for name in ("steps", "replicas", "key", "noise", "dtype")}
     with jax.enable_x64(sweep.x64):
-        parts = {
-            **{name: str(attributes[name]) for name in _FROM_ATTRIBUTES},
-            "axis labels": str([axis["labels"] for axis in sweep.outline.axes]),
-            "objective": _digest([each.objective.function for each in simulations]),
-            "init": _digest(_starts(sweep)),
-            "record": _digest([[each.recorder for each in simulations], sweep.outline.trace_steps]),
-            "tail_mean": str(sweep.record.tail_mean),
-            **_settings(sweep),
-            "annealer": _digest([_method(sweep, i, each) for i, each in enumerate(sweep.sketches)]),
-        }
-    shown = {k: v if len(v) <= _LONGEST_SHOWN else _digest(v) for k, v in parts.items()}
-    return shown | {"jax": jax.__version__}
+        parts = plain | _inputs(sweep) | settings | _functions(sweep)
+    texts = {name: str((attributes | settings).get(name, "")) for name in parts}
+    texts["objective"] = f"JAX {jax.__version__}"
+    return {
+        name: [tracing.digest(part), texts[name] if len(texts[name]) <= _LONGEST_SHOWN else ""]
+        for name, part in parts.items()
+    }
 
 
-def difference(stored: dict[str, Any], own: dict[str, Any]) -> str:
+def difference(stored: Identity, own: Identity) -> str:
     """How a stored sweep differs from this one, in words; empty if it does not."""
-    names = [name for name in own if name != "jax" and stored.get(name) != own[name]]
-    if not names:
-        return ""
-    old, new = str(stored.get(names[0])), own[names[0]]
-    if "#" not in (old[:1], new[:1]):
-        return f"{names[0]} = {old}, where this one has {new}"
-    is_upgraded = names[0] == "objective" and stored["jax"] != own["jax"]
-    return f"different {names[0]}" + f" (or so it seems to JAX {stored['jax']})" * is_upgraded
+    for name, (digest, new) in own.items():
+        old_digest, old = stored.get(name, ["", ""])
+        if old_digest == digest:
+            continue
+        if not old or not new or old == new:
+            return f"different {name}"
+        if name == "objective":
+            return f"a different objective, or one that {old} traced differently"
+        return f"{name} = {old}, where this one has {new}"
+    return ""
 
 
-def _digest(tree: Any) -> str:
-    return "#" + tracing.digest(tree)
+def _inputs(sweep: Sweep) -> dict[str, Any]:
+    problem, layout, success = sweep.problem, sweep.layout, sweep.success
+    simulations = [sketch.simulation for sketch in sweep.sketches]
+    return {
+        "axes": list(map(_axis, sweep.grid.axes)),
+        "x0": layout.flatten("x0", problem.x0),
+        "args": [each.objective.args for each in simulations],
+        "state": sorted((problem.state or {}).items()),
+        "bounds": simulations[0].walls,
+        "success": success
+        and (success.fields, _floats([success.within, success.below, success.of])),
+    }
+
+
+def _functions(sweep: Sweep) -> dict[str, Any]:
+    simulations, outline = [sketch.simulation for sketch in sweep.sketches], sweep.outline
+    return {
+        "objective": [each.objective.function for each in simulations],
+        "init": _starts(sweep),
+        "record": [
+            [each.recorder for each in simulations],
+            outline.thinning,
+            sweep.record.tail_mean,
+        ],
+        "annealer": [_method(sweep, batch, each) for batch, each in enumerate(sweep.sketches)],
+        "variables": json.dumps([outline.variables, outline.has_criterion_axis], sort_keys=True),
+    }
+
+
+def _floats(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), eqx.filter(tree, eqx.is_array_like))
+
+
+def _axis(axis: Axis) -> Any:
+    """Values that change the program need no digest here, since each batch has its own."""
+    labels = axis.labels if axis.labels.dtype.kind == "U" else axis.labels.astype(float)
+    stacked = axis.is_numeric and jax.tree.map(lambda *leaves: np.array(leaves), *axis.values)
+    return axis.name, labels, _floats(stacked)
 
 
 def _starts(sweep: Sweep) -> Any:
     init, layout = sweep.problem.init, sweep.layout
     if init is None or layout.is_batch(init):
-        return sweep.outline.attributes["init"]
+        return init
     key = noise.jax_key(np.zeros(2, np.uint32))
     return tracing.trace("init", lambda key: layout.flatten("init(key)", init(key)), key)
 
@@ -71,5 +110,4 @@ def _settings(sweep: Sweep) -> dict[str, str]:
 def _method(sweep: Sweep, batch: int, sketch: Ensemble) -> Any:
     """The annealer's numbers and functions, and the whole step if its dynamics is a user's."""
     is_ours = method_name(sweep.batches[batch].annealer) in METHODS
-    functions = jax.tree.leaves(sketch.simulation.annealer, is_leaf=tracing.is_function)
-    return functions, None if is_ours else sketch.plan.loop.step
+    return sketch.simulation.annealer, None if is_ours else sketch.plan.loop.step

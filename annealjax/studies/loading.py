@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import xarray as xr
 
 from annealjax import checks
-from annealjax.studies import store
+from annealjax.studies import store, summary
 
 
 def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
@@ -30,7 +30,14 @@ def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
     if name is None and len(paths) > 1:
         raise ValueError(f"{folder} holds several sweeps; name one of {', '.join(sorted(paths))}")
     path = paths[checks.choice("sweep", name or next(iter(paths)), paths)]
-    if path.suffix == store.SUFFIX:
-        return store.Store(path).load()
-    data = xr.open_dataset(path, engine="h5netcdf")
-    return data if "missing" in data else data.assign(missing=xr.zeros_like(data["diverged"]))
+    return store.Store(path).load() if path.suffix == store.SUFFIX else opened(path)
+
+
+def opened(path: Path) -> xr.Dataset:
+    """A finished sweep's netCDF file. Its variables are read as they are used."""
+    try:
+        data = xr.open_dataset(path, engine="h5netcdf")
+    except OSError as error:
+        raise OSError(f"cannot read {path} ({error}); run the study again to write it") from None
+    data["missing"] = summary.missing(data)
+    return data

@@ -85,6 +85,12 @@ class Sweep:
             problem = dataclasses.replace(self.problem, **changes)
             return Sweep(problem, self.grid.annealer, axes, *options)
 
+    def one_cell(self, replicas: int) -> "Sweep":
+        """The first cell alone, which has the sizes of any other."""
+        return self.varied(
+            {axis.name: axis.values[:1] for axis in self.grid.axes}, replicas=replicas
+        )
+
     def retest(self, data: xr.Dataset, replicas: int, key: Any) -> "Sweep":
         """The best cell of this sweep's results alone, on new noise.
 
@@ -117,7 +123,7 @@ class Sweep:
                 partition=partition,
                 axes=[axis.described for axis in self.grid.axes],
                 variables=self._variables(),
-                trace_steps=self.record.trace_steps(0, self.steps).tolist(),
+                thinning={"every": self.record.every, "at": self.record.at},
                 criteria=self.success.fields if self.success else [],
                 has_criterion_axis=bool(
                     self.success and not isinstance(self.success.on, str | None)
@@ -140,7 +146,10 @@ class Sweep:
         limits.check_fits("one replica", self.lane_bytes, limits.host_memory(), "memory", remedy)
         operations = self.steps * max(each.plan.loop.survey.operations for each in self.sketches)
         lanes = self.block_size or blocks.fitting_lanes(self.lane_bytes, operations)
-        return blocks.Partition.of(len(self.batches), self.grid.cells, self.replicas, lanes)
+        partition = blocks.Partition.of(len(self.batches), self.grid.cells, self.replicas, lanes)
+        size = partition.lanes * self.lane_bytes
+        limits.check_fits("one block", size, limits.host_memory(), "memory", "lower block_size")
+        return partition
 
     def _variables(self) -> dict[str, dict[str, Any]]:
         points, forms = self.record.trace_length(0, self.steps), []

@@ -80,8 +80,9 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
-    if dataclasses.is_dataclass(value):
-        return _plain({name: item for name, item in vars(value).items() if item is not None})
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        items = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+        return _plain({name: item for name, item in items.items() if item is not None})
     if value is None or isinstance(value, str | int | float):
         return value
     return _function_name(value) if callable(value) else tracing.stable_repr(value)

@@ -25,6 +25,10 @@ FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
 
 
+class DamagedManifestError(ValueError):
+    """The store no longer says which sweep it holds."""
+
+
 class Store:
     """The folder `NAME.blocks` of one sweep."""
 
@@ -129,9 +133,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
         ):
             raise ValueError("its digest is wrong")
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
-        raise ValueError(
-            f"{path} is damaged ({error}); restore it, or overwrite the sweep"
-        ) from None
+        remedy = "restore it, or overwrite the sweep"
+        raise DamagedManifestError(f"{path} is damaged ({error}); {remedy}") from None
     if is_newer:
         raise ValueError(f"{path} was written by a newer annealjax; upgrade to read it")
     return manifest

@@ -30,8 +30,16 @@ def traces_of(data: xr.Dataset) -> dict[str, np.ndarray]:
 
 
 def sound(data: xr.Dataset, field: str) -> xr.DataArray:
-    """A field of values, in which a diverged replica counts as the worst possible: infinity."""
-    return data[field].where(~data["diverged"], np.inf)
+    """A field of values, in which a diverged replica counts as the worst possible: infinity.
+
+    One that is missing is NaN, which statistics pass over.
+    """
+    return data[field].where(~data["diverged"], np.inf).where(~missing(data))
+
+
+def missing(data: xr.Dataset) -> xr.DataArray:
+    """Which replicas have not finished. A file from before that mark existed is complete."""
+    return data["missing"] if "missing" in data else xr.zeros_like(data["diverged"])
 
 
 def cell_statistics(data: xr.Dataset) -> xr.Dataset:
@@ -41,7 +49,7 @@ def cell_statistics(data: xr.Dataset) -> xr.Dataset:
     }
     if "first_hit" in data:
         hits = sound(data, "first_hit")
-        medians["median_first_hit"] = hits.where(hits >= 0, np.inf).median("replica")
+        medians["median_first_hit"] = hits.where(~(hits < 0), np.inf).median("replica")
     rates = {name: data[name] for name in _RATES if name in data}
     return xr.Dataset({**rates, **medians, "diverged": data["diverged"].sum("replica")})
 

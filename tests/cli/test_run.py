@@ -123,6 +123,8 @@ def test_a_users_objective_args_matrices_and_float64(run, tmp_path):
             "range of friction, unknown key 'start'",
         ),
         ("[0.5, 1.0]", "true", "friction must be made of real numbers"),
+        ("replicas = 4", "retest = { replicas = 1e12 }", "at most 2,147,483,647 replicas"),
+        ("100\nreplicas = 4", "2e8\nreplicas = 1e6\nrecord = { trace = 'value' }", "PB of disk"),
         ("below", "beneath", "unknown key of success"),
         ("replicas = 4", "record = { tail_mean = 500 }", "more than the 100 steps"),
     ],
@@ -225,6 +227,8 @@ def test_changed_data_behind_an_objective_is_refused(run, tmp_path):
     data.write_text("1 2")
     assert run(study).exit_code == 0
     data.write_text("1 3")
+    assert "different objective" in run(study).stderr
+    shutil.rmtree(tmp_path / "out/small.blocks")
     assert "different objective" in run(study).stderr
     assert run(study, "--overwrite", "--shard", "1/2").exit_code == 0
     assert aj.load(tmp_path / "out")["missing"].all()

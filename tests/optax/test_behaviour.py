@@ -154,6 +154,13 @@ def test_schedules_count_from_zero_and_the_second_call_compiles_nothing():
     assert (first, second, compilations) == (-1, -2, [])
 
 
+def test_zeros_from_schedules_and_under_grad():
+    warming = aj.optax.gle(0.1, 1e-4, key=0, momentum=optax.linear_schedule(0, 0.5, 5))
+    assert np.isfinite(path(warming, rugged, START, 3)).all()
+    slope = jax.grad(lambda rate: path(aj.optax.sa(rate, 0, key=0), jnp.sum, START, 1).sum())(0.1)
+    assert slope == -3
+
+
 def test_logarithmic_cooling():
     schedule = aj.optax.logarithmic_cooling(0.2, start_temperature=0.5, step_size=0.1)
     for count in (0, 7, 10**8):

@@ -65,10 +65,11 @@ def test_timestamps_keep_their_digits():
 
 
 def test_distinct_minima_are_listed_best_first():
-    result = aj.minimize(himmelblau, [(-6, 6)] * 2, rng=0)
     known = [[-3.779310, -3.283186], [-2.805118, 3.131312], [3, 2], [3.584428, -1.848126]]
-    np.testing.assert_allclose(sorted(result.xl.tolist()), known, atol=1e-6)
-    wells = aj.minimize(aj.objectives.double_well, [(-2, 2)], rng=0)
+    for side in (6, 1e4):
+        result = aj.minimize(himmelblau, [(-side, side)] * 2, rng=0)
+        np.testing.assert_allclose(sorted(result.xl.tolist()), known, atol=1e-6)
+    wells = aj.minimize(aj.objectives.double_well, [(-1000, 1000)], rng=0)
     roots = np.sort(np.roots([4, 0, -4, 0.25]))[[0, 2]]
     np.testing.assert_allclose(wells.xl[:, 0], roots, atol=1e-7)
     assert wells.funl[0] == wells.fun < wells.funl[1]
@@ -115,7 +116,28 @@ def test_the_objective_is_never_evaluated_outside_the_box():
 )
 def test_awkward_objectives(fun):
     result = aj.minimize(fun, [(-5, 2)] * 3, rng=0, patience=1)
-    np.testing.assert_allclose(result.x, 0.7, atol=1e-5)
+    np.testing.assert_allclose(result.xl, [[0.7] * 3], atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "where",
+    [
+        {"bounds": [(1e-30, None)] * 2},
+        {"bounds": [(-1e300, 1e300)] * 2},
+        {"x0": [np.cos(np.pi / 2), 1]},
+        {"x0": [1e-30, 1e-30]},
+    ],
+)
+def test_numbers_that_stand_for_zero_or_infinity(where):
+    np.testing.assert_allclose(aj.minimize(bowl, **where, args=3.0, rng=0).xl, [[3, 3]], atol=1e-7)
+
+
+def test_random_numbers_in_the_objective_stay_the_users():
+    def centre():
+        return jax.random.normal(jax.random.key(0), (3,))
+
+    result = aj.minimize(lambda x: bowl(x, centre()), [(-5, 5)] * 3, rng=0, patience=1)
+    np.testing.assert_allclose(result.x, centre(), atol=1e-5)
 
 
 def test_a_function_that_insists_on_float32():
@@ -192,9 +214,10 @@ def test_effort_options_matter():
 
 def test_hopeless_objectives_are_failures():
     nowhere = aj.minimize(lambda x: jnp.log(x[0]), [(-2, -1)], rng=0)
-    endless = aj.minimize(lambda x: x[0], x0=[1.0], rng=0)
-    assert "not finite" in nowhere.message and "without limit" in endless.message
-    assert not nowhere.success and not endless.success
+    assert "not finite" in nowhere.message and not nowhere.success
+    for fun in (jnp.sum, lambda x: -jnp.exp(x[0]), lambda x: -jnp.log(x[0])):
+        endless = aj.minimize(fun, x0=[1.0], rng=0)
+        assert "without limit" in endless.message and not endless.success
 
 
 def test_as_a_method_of_scipy():
@@ -221,6 +244,7 @@ def test_as_a_method_of_scipy():
         (jnp.sum, {"x0": [0], "max_time": 0}, "max_time must be positive"),
         (jnp.sum, {"x0": [0], "rng": "a"}, "rng must be"),
         (lambda x: np.sin(x).sum(), {"x0": [0]}, "use jax.numpy"),
+        (himmelblau, {"bounds": (0, 1)}, "reads index 1 of x"),
         (lambda x: x, {"x0": [0, 1]}, "one real number"),
     ],
 )

@@ -16,7 +16,7 @@ from hypothesis import strategies as st
 
 import annealjax as aj
 from annealjax.engine import chunks
-from annealjax.studies import dataset, durable, store
+from annealjax.studies import dataset, durable, store, summary
 from annealjax.studies.blocks import Partition
 
 STORED = Path(__file__).parents[1] / "stored"
@@ -125,9 +125,9 @@ def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
         ({"args": (0.2,)}, r"args = \[0.1\], where this one has \[0.2\]"),
         ({"steps": 31}, "steps = 30"),
         ({"key": 1}, "key = 0"),
-        ({"init": lambda key: -uniform(key)}, "different init"),
+        ({"init": lambda key: -uniform(key)}, "init = "),
         ({"annealer": aj.ksa(step_size=0.04, energy=1)}, "step_size"),
-        ({"record": {"tail_mean": 20, "trace": "best_position", "every": 7}}, "different record"),
+        ({"record": {"tail_mean": 20, "trace": "best_position", "every": 7}}, "record = "),
         ({"axes": {"energy": [0.3, 1, 4], "method": ["ksa", "sa"]}}, "axes"),
     ],
 )
@@ -154,6 +154,27 @@ def test_changed_data_and_schedules_are_noticed_and_overwritten_if_asked(tmp_pat
     with pytest.raises(ValueError, match="different objective"):
         run(0.0)
     np.testing.assert_allclose(run(0.0, overwrite=True)["position"], 3, atol=1e-5)
+
+
+def test_data_counts_by_its_numbers_however_it_is_held(tmp_path):
+    def run(centre, energies):
+        term = jax.tree_util.Partial(jnp.subtract, np.float32(centre))
+        job = (lambda x, term: term(x) @ term(x)), [1, 1], SETTINGS["annealer"]
+        return aj.sweep(*job, {"energy": energies}, steps=5, args=(term,), out=tmp_path)
+
+    xr.testing.assert_identical(run([0, 1], [1, 2]), run([0, 1], [1.0, 2.0]))
+    with pytest.raises(ValueError, match="different args"):
+        run([0, 2], [1, 2])
+
+
+def test_plots_and_medians_pass_over_missing_replicas(tmp_path):
+    record = {"trace": "value", "first_hit": 1e9}
+    part = sweep(axes={}, replicas=40, record=record, shard="0/4", out=tmp_path)
+    [line] = aj.plots.failure_curves(part, level=-1e9).axes[0].lines
+    assert (line.get_ydata() == 1).all() and "30 missing" in line.get_label()
+    statistics = summary.cell_statistics(part)
+    assert statistics["median_first_hit"] == 0
+    np.testing.assert_allclose(statistics["median_value"], np.median(part["value"][:10]))
 
 
 def flipped(content):

@@ -1,0 +1,34 @@
+"""A search's progress and its outcome, as scipy's `OptimizeResult`."""
+
+import numpy as np
+from scipy.optimize import OptimizeResult
+
+from annealjax.optimize.ledger import Ending, Ledger
+from annealjax.optimize.minima import Minima
+from annealjax.optimize.task import Task
+
+
+def progress(task: Task, ledger: Ledger) -> OptimizeResult:
+    """The best point so far, and the work done."""
+    x, count = task.layout.unflatten(ledger.position.copy()), ledger.evaluations
+    return OptimizeResult(x=x, fun=float(ledger.value), nit=ledger.cycles, nfev=count, njev=count)
+
+
+def final(task: Task, ledger: Ledger, ending: Ending, found: Minima) -> OptimizeResult:
+    """The same with the minima that were found, and why the search ended."""
+    if len(found.values):
+        ledger.position, ledger.value = found.positions[0], found.values[0]
+    missed = ledger.value > ledger.target > -np.inf
+    remarks = [
+        ending.value,
+        *["the target was not reached"] * int(missed),
+        *["the search ran in float32, which fun needs"] * (not task.is_wide),
+    ]
+    return OptimizeResult(
+        progress(task, ledger),
+        success=ending in (Ending.TARGET, Ending.STAGNATION) and not missed,
+        status=list(Ending).index(ending),
+        message="; ".join(remarks),
+        xl=task.layout.unflatten(found.positions),
+        funl=found.values,
+    )
