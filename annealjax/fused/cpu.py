@@ -45,8 +45,9 @@ class Kernel:
         self, loop: Loop, processor: Processor | None = None, rolled: bool = False
     ) -> None:
         self.processor, self.buffers = processor or host(), loop.buffers
-        self.program = loop.rolled() if rolled else loop.program()
         self.size = int(loop.survey.operations)
+        # A long step has no registers to spare for hiding waits.
+        self.program = loop.rolled() if rolled else loop.program(12 if self.size < 5000 else 4)
         self.lanes = self.processor.vector_bytes // loop.widest_state
         self.lanes *= _vectors_in_a_block(self.program)
         self._compiled: dict[bool, tuple[Any, ...]] = {}

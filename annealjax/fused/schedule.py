@@ -11,9 +11,6 @@ from collections.abc import Collection, Iterable, Sequence
 
 from annealjax.fused.scalar import Scalar
 
-# How many other operations should come between a value and its first use.
-_DISTANCE = 4
-
 
 def depth_first(roots: Iterable[Scalar], done: Collection[Scalar] = ()) -> list[Scalar]:
     """The operations that the roots need, each after its operands."""
@@ -59,10 +56,10 @@ def _contract(scalar: Scalar, uses: Counter) -> None:
     scalar.operation, scalar.operands = "fma", operands
 
 
-def interleaved(order: Sequence[Scalar]) -> list[Scalar]:
-    """Reorder a depth-first order so that independent chains overlap."""
+def interleaved(order: Sequence[Scalar], distance: int = 4) -> list[Scalar]:
+    """Reorder so that about `distance` other operations come between a value and its first use."""
     queue = _ReadyQueue(order)
-    in_flight: deque[Scalar | None] = deque([None] * _DISTANCE)
+    in_flight: deque[Scalar | None] = deque([None] * distance)
     while len(queue.issued) < len(order):
         in_flight.append(queue.issue())
         if (finished := in_flight.popleft()) is not None:

@@ -166,6 +166,7 @@ INDEPENDENT = {
 }
 
 
+@pytest.mark.slow
 def test_the_alpine_study_agrees_with_an_independent_implementation(tmp_path):
     header = bundled.studies()["alpine"].read_text().partition("[sweep")[0]
     (tmp_path / "table.toml").write_text(

@@ -27,6 +27,7 @@ def test_studies_are_listed_and_printed():
 @pytest.mark.parametrize(
     "name", ["alpine", "ackley", "rastrigin", "exploration", "landscape", "tune"]
 )
+@pytest.mark.slow
 def test_a_short_copy_of_each_study_runs_and_redraws(name, tmp_path):
     text = re.sub(r"steps = \S+", "steps = 10_000", invoke("studies", name).stdout)
     (tmp_path / "copy.toml").write_text(re.sub(r"replicas = \S+", "replicas = 2", text))
@@ -120,4 +121,4 @@ def test_models_keep_their_own_neighbours_and_edits_are_noticed(tmp_path):
     assert "renamed.png" in invoke("plot", out).stdout
     (tmp_path / "b/level.py").write_text("LEVEL = 7.25")
     assert "level.py has changed" in invoke("plot", out).stderr
-    assert "a different study or objective" in invoke("run", path, "--out", out).stderr
+    assert "a different study, which differs in level.py" in invoke("run", path, "--out", out).stderr

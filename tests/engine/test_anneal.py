@@ -220,13 +220,13 @@ def test_backend_choice_gives_its_reason():
     data = np.linspace(0, 1, 1000, dtype=np.float32)
     cases = {
         "'sort'": lambda x: jnp.sort(x)[0] ** 2,
-        "too large to unroll": lambda x: jnp.sin(jnp.outer(data, data) * x[0]).mean(),
-        "too small to repay": lambda x: jnp.sin(data * x[0]).mean(),
+        "too large for the kernel": lambda x: jnp.sin(jnp.outer(data, data) * x[0]).mean(),
+        "too small to repay": lambda x: jnp.sin(data[:250] * x[0]).mean(),
     }
     for reason, objective in cases.items():
         run = aj.anneal(objective, START, KSA, steps=2)
         assert (run.backend, reason in run.backend_reason) == ("scan", True)
-    for reason in ("'sort'", "too large to unroll"):
+    for reason in ("'sort'", "too large for the kernel"):
         with pytest.raises(ValueError, match=reason):
             aj.anneal(cases[reason], START, KSA, steps=2, backend="fused")
     with pytest.raises(ValueError, match="inside jit"):

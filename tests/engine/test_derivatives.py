@@ -71,6 +71,7 @@ def test_a_diverged_neighbour_changes_no_slope():
         np.testing.assert_allclose(beside, alone, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_reverse_mode_of_a_long_run_fits_in_a_gigabyte():
     def outcome(energy):
         annealer = aj.gle(step_size=0.02, energy=energy, matrix="A2")

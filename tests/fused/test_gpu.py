@@ -103,6 +103,7 @@ def test_accelerators_use_scan_unless_asked(platform, version, capability, fuses
             choice.choose("fused", plan, 1, 1, False)
 
 
+@pytest.mark.slow
 def test_four_devices_share_the_lanes_and_change_no_replica():
     script = """
 import jax, numpy as np, annealjax as aj

@@ -36,6 +36,7 @@ def test_the_pathwise_estimator_has_the_wrong_sign_when_replicas_change_wells():
     assert found.mean > 3 * found.stderr
 
 
+@pytest.mark.slow
 def test_slopes_are_per_unit_energy_and_their_intervals_cover():
     """The reference is a difference of two large ensembles on unrelated noise."""
     options = {"steps": 500, "replicas": 400_000}

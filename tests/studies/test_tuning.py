@@ -15,6 +15,7 @@ def quadratic(x):
     return jnp.sum(x**2) / 2
 
 
+@pytest.mark.slow
 def test_a_poor_alpine_cell_becomes_a_good_one():
     fun, start, success = aj.objectives.alpine, np.full(12, 6.0), {"within": 2}
     poor = aj.gle(step_size=0.02, speed=3, energy=1, strength=5)
@@ -64,6 +65,7 @@ def test_it_backs_away_from_divergence():
     assert np.isnan(tuned.history["score"][0]) and tuned.history["failed"][0] == 8
 
 
+@pytest.mark.slow
 def test_it_learns_a_schedule_and_a_matrix():
     annealer, names = aj.gle(step_size=0.2, energy=3, matrix="A2"), ["temperature", "matrix"]
     tuned = aj.tune(

@@ -163,6 +163,7 @@ def test_the_density_matches_quadrature(threshold):
     np.testing.assert_allclose(masses, expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_histogram_matches_the_density_in_two_dimensions():
     fun, box = aj.objectives.five_wells, [(-3, 3), (-3, 2)]
     annealer = aj.igle(step_size=0.03, temperature=1, threshold=-1.5, lift=0.5)
