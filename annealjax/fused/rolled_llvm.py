@@ -82,9 +82,7 @@ class _StageWriter:
     def __init__(self, writer: RolledWriter, stage: Stage) -> None:
         self.writer, self.stage = writer, stage
         self.height, self.length = stage.order.shape
-        size = len(stage.operations)
-        wanted = 4 if size < 200 and (stage.total or size >= 12) else 1
-        self.copies = 1 if stage.in_sequence else min(wanted, self.height)
+        self.copies = _rows_side_by_side(stage)
         used = [*stage.roots, *(each for user in stage.operations for each in user.operands)]
         inputs = {scalar: scalar.detail for scalar in used if scalar.operation == "input"}
         self.sources = inputs | stage.loads
@@ -158,6 +156,15 @@ class _StageWriter:
             own.update({root: read(copy, root) for root in self.stage.roots})
             for scalar, view in self.stage.stores:
                 writer.store(places[view](copy, column), own[scalar])
+
+
+def _rows_side_by_side(stage: Stage) -> int:
+    """More for longer chains of waits, and of those counts the one that repeats fewest rows."""
+    size, height = len(stage.operations), len(stage.order)
+    if stage.in_sequence or size >= 200 or (size < 12 and not stage.total):
+        return 1
+    counts = [count for count in ((8, 7, 6, 5) if size >= 48 else (4, 3)) if count <= height]
+    return min(counts, key=lambda count: -height % count, default=height)
 
 
 def _place(view: View, element: Any) -> Place:

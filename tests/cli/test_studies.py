@@ -121,4 +121,6 @@ def test_models_keep_their_own_neighbours_and_edits_are_noticed(tmp_path):
     assert "renamed.png" in invoke("plot", out).stdout
     (tmp_path / "b/level.py").write_text("LEVEL = 7.25")
     assert "level.py has changed" in invoke("plot", out).stderr
-    assert "a different study, which differs in level.py" in invoke("run", path, "--out", out).stderr
+    assert (
+        "a different study, which differs in level.py" in invoke("run", path, "--out", out).stderr
+    )
