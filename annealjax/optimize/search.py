@@ -148,10 +148,8 @@ class Search:
         return self.terrain._replace(scale=scale.astype(self.space.start.dtype))
 
     def _probe(self, points: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        inside = points.clip(self.space.lower, self.space.upper)
-        return self.descents.probe(
-            self.terrain._replace(scale=scale.astype(self.space.start.dtype)), inside
-        )
+        terrain = self.terrain._replace(scale=scale.astype(self.space.start.dtype))
+        return self.descents.probe(terrain, points.clip(self.space.lower, self.space.upper))
 
     def _beats(self, value: float, record: float) -> bool:
         margin = max(self.descents.resolution, self.negligible) + minima.rounding(np.asarray(value))

@@ -95,11 +95,11 @@ class Durable:
         while True:
             ensemble = sweep.advance(self.outline, number, ensemble, progress, CHECKPOINT_SECONDS)
             if ensemble.step == sweep.steps:
-                return self.store.write(
-                    "block", number, sweep.results(self.outline, number, ensemble)
-                )
+                self.store.write("block", number, sweep.results(self.outline, number, ensemble))
+                return
+            # Another process may have finished it meanwhile.
             if self.store.has(number) and not was_damaged:
-                return None
+                return
             self.store.write("checkpoint", number, _saved(ensemble))
 
 

@@ -115,31 +115,29 @@ class Sweep:
     @cached_property
     def outline(self) -> Outline:
         """The blocks, the backends and the form of the results. It raises what running would."""
+        made_with = self.problem, self.grid, self.steps, self.success, self.shared_noise
+        judged_on = self.success and self.success.on
         with jax.enable_x64(self.x64):
             partition = self._partition()
-            size = partition.lanes, partition.blocks // partition.batches
-            chosen = [s.choose(self.steps, self.backend, *size) for s in self.sketches]
             return Outline(
                 partition=partition,
                 axes=[axis.described for axis in self.grid.axes],
                 variables=self._variables(),
                 thinning={"every": self.record.every, "at": self.record.at},
                 criteria=self.success.fields if self.success else [],
-                has_criterion_axis=bool(
-                    self.success and not isinstance(self.success.on, str | None)
-                ),
-                texts={
-                    "settings": [
-                        provenance.fixed_settings(b.annealer, self.grid) for b in self.batches
-                    ],
-                    "backend": [each.backend for each in chosen],
-                    "backend_reason": [each.reason for each in chosen],
-                },
-                attributes=provenance.attributes(
-                    self.problem, self.grid, self.steps, self.success, self.shared_noise
-                )
-                | {"replicas": self.replicas},
+                has_criterion_axis=not isinstance(judged_on, str | None),
+                texts=self._texts(partition),
+                attributes=provenance.attributes(*made_with) | {"replicas": self.replicas},
             )
+
+    def _texts(self, partition: blocks.Partition) -> dict[str, list[str]]:
+        size = partition.lanes, partition.blocks // partition.batches
+        chosen = [sketch.choose(self.steps, self.backend, *size) for sketch in self.sketches]
+        return {
+            "settings": [provenance.fixed_settings(b.annealer, self.grid) for b in self.batches],
+            "backend": [each.backend for each in chosen],
+            "backend_reason": [each.reason for each in chosen],
+        }
 
     def _partition(self) -> blocks.Partition:
         remedy = "thin the trace with every=, or lower the dimension"

@@ -36,9 +36,8 @@ class Store:
         """Open a store that exists."""
         self.path = path
         manifest = _read_manifest(path / _MANIFEST)
-        self.digest, self.identity, outline = (
-            manifest[k] for k in ("digest", "identity", "outline")
-        )
+        self.digest, self.identity = manifest["digest"], manifest["identity"]
+        outline = manifest["outline"]
         self.outline = Outline(**outline | {"partition": Partition(*outline["partition"])})
 
     @classmethod
@@ -128,9 +127,8 @@ def _read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads(path.read_bytes())
         is_newer = manifest["format_version"] > FORMAT_VERSION
-        if not is_newer and manifest["digest"] != _digest(
-            {k: manifest[k] for k in ("identity", "outline")}
-        ):
+        content = {name: manifest.get(name) for name in ("identity", "outline")}
+        if not is_newer and manifest["digest"] != _digest(content):
             raise ValueError("its digest is wrong")
     except (ValueError, KeyError, TypeError, FileNotFoundError) as error:
         remedy = "restore it, or overwrite the sweep"

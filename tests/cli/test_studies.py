@@ -40,6 +40,7 @@ def test_a_short_copy_of_each_study_runs_and_redraws(name, tmp_path):
     assert all(path.read_bytes() == content for path, content in pictures.items())
 
 
+@pytest.mark.slow
 def test_the_methods_study_gives_every_method_the_same_budget():
     study = Study.open("methods")
     assert (len(study.sweeps), len({sweep.work for sweep in study.sweeps.values()})) == (45, 1)

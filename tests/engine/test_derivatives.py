@@ -17,6 +17,7 @@ def bowl(x, centre):
 
 
 @pytest.mark.parametrize(("replicas", "integrator"), [(2, "leapfrog"), (32, "splitting")])
+@pytest.mark.slow
 def test_both_modes_match_differences_in_every_input(replicas, integrator, x64):
     settings = SETTINGS | {"matrix": np.eye(2), "coupling": np.array([1, 0.2])}
     flat, unravel = ravel_pytree((np.array([1.0, -1.0]), 0.3, settings))

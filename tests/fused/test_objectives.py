@@ -140,7 +140,8 @@ def test_both_kernels_agree_with_jax_on_generated_objectives(expression):
         assert_agrees(lambda x: jnp.sum(jnp.tanh(evaluate(expression, x))))
 
 
-@settings(max_examples=8)
+@pytest.mark.slow
+@settings(max_examples=15)
 @given(EXPRESSIONS, st.sampled_from([aj.sa, aj.iaksa, aj.gle]))
 def test_backends_agree_on_generated_objectives(expression, method):
     def objective(x):

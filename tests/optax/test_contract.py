@@ -145,6 +145,7 @@ for index, name in enumerate(aj.methods.METHODS):
 """
 
 
+@pytest.mark.slow
 def test_sharded_parameters():
     environment = os.environ | {"JAX_NUM_CPU_DEVICES": "2", "JAX_PLATFORMS": "cpu"}
     result = subprocess.run([sys.executable, "-c", SHARDED], env=environment, capture_output=True)
