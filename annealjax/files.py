@@ -23,7 +23,7 @@ def write_whole(path: Path, writer: Callable[[Path], object]) -> Path:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         message = f"cannot write {path}: {reason}. Finished work is kept, so run again to resume"
-        raise OSError(error.errno, message) from None
+        raise type(error)(message) from None
     finally:
         temporary.unlink(missing_ok=True)
 
