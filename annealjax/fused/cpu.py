@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from annealjax.fused import stages
-from annealjax.fused.loop import Buffer, Loop, Program, Rolled
+from annealjax.fused.loop import Buffer, Loop, Rolled
+from annealjax.fused.pipeline import Pipeline, pipelined
 from annealjax.fused.processor import Processor, compile_function, host
 from annealjax.fused.rolled_llvm import RolledWriter
 from annealjax.fused.unrolled_llvm import UnrolledWriter
@@ -20,11 +21,10 @@ _ALIGNMENT = 64
 _COMPILING = threading.Lock()
 
 
-def _vectors_in_a_block(program: Program | Rolled) -> int:
-    """A short step is one long chain of waits, which several vectors can share."""
-    if isinstance(program, Program):
-        return 4 if len(program.step) < 400 else 2 if len(program.step) < 800 else 1
-    # So is a scan over small arrays.
+def _vectors_in_a_block(program: Pipeline | Rolled) -> int:
+    if isinstance(program, Pipeline):
+        return program.vectors
+    # A scan over small arrays is one long chain of waits, which several vectors can share.
     loops = [item.body for item in program.step if isinstance(item, stages.Repeat)]
     sizes = [stage.order.size for body in loops for stage in stages.flattened(body)]
     return 4 if sizes and max(sizes) <= 16 else 1
@@ -46,10 +46,9 @@ class Kernel:
     ) -> None:
         self.processor, self.buffers = processor or host(), loop.buffers
         self.size = int(loop.survey.operations)
-        # A long step has no registers to spare for hiding waits.
-        self.program = loop.rolled() if rolled else loop.program(12 if self.size < 5000 else 4)
-        self.lanes = self.processor.vector_bytes // loop.widest_state
-        self.lanes *= _vectors_in_a_block(self.program)
+        width = self.processor.vector_bytes
+        self.program = loop.rolled() if rolled else pipelined(loop.program(), width)
+        self.lanes = width // loop.widest_state * _vectors_in_a_block(self.program)
         self._compiled: dict[bool, tuple[Any, ...]] = {}
         self._function(careful=False)
 
@@ -59,7 +58,7 @@ class Kernel:
             if careful not in self._compiled:
                 writer = (
                     UnrolledWriter(self.program, self.lanes, careful)
-                    if isinstance(self.program, Program)
+                    if isinstance(self.program, Pipeline)
                     else RolledWriter(self.program, self.lanes)
                 )
                 text = writer.module_text(self.processor.architecture)

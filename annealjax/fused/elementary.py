@@ -35,7 +35,7 @@ def _is_huge_angle(x: Scalar) -> Scalar:
 
 def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
     """sin(x + quarter_turns·π/2). The graph shares the work between sine and cosine."""
-    rest, quadrant = _reduce(x, _HALF_PI, parts=3)
+    rest, quadrant = _reduce_to_low_bits(x, _HALF_PI, parts=3)
     square = rest * rest
     sine = rest * _series(polynomials.sine, square, 0, 0.63)
     cosine = _series(polynomials.cosine, square, 0, 0.63)
@@ -185,13 +185,22 @@ def round_half_away(x: Scalar) -> Scalar:
 
 def _reduce(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
     """x - k·period and the integer k, for the nearest k."""
-    # Adding this pushes the fraction out of the float, and leaves k in its lowest bits.
-    shift = x.dtype.type(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
-    shifted = apply("fma", x, float(1 / period), shift)
-    multiple = shifted - shift
+    rest, bits = _reduce_to_low_bits(x, period, parts)
+    return rest, bits - _rounder(x).view(_integer_type(x))
+
+
+def _reduce_to_low_bits(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
+    """x - k·period, and an integer whose low bits are k's."""
+    shifted = apply("fma", x, float(1 / period), _rounder(x))
+    multiple = shifted - _rounder(x)
     for part in _split(period, x.dtype, parts):
         x = apply("fma", multiple, -part, x)
-    return x, _bits(shifted) - shift.view(_integer_type(x))
+    return x, _bits(shifted)
+
+
+def _rounder(x: Scalar) -> np.floating:
+    """Adding this pushes the fraction out of a float, and leaves the rest in its lowest bits."""
+    return x.dtype.type(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
 
 
 @cache

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 from jax.experimental import pallas
 
-from annealjax.fused import emulation, mosaic
+from annealjax.fused import emulation, mosaic, schedule
 from annealjax.fused.loop import Buffer, Loop, Place
 from annealjax.fused.mosaic import THREADS
 from annealjax.fused.scalar import BOOL, Fragment, Graph
@@ -34,7 +34,8 @@ class Kernel:
     """A JAX function of arrays whose lanes, a multiple of `THREADS`, are on their last axis."""
 
     def __init__(self, loop: Loop, careful: bool, interpret: bool = False) -> None:
-        self.program, self.interpret = loop.program(), interpret
+        program, self.interpret = loop.program(), interpret
+        self.program = program._replace(step=schedule.interleaved(program.step))
         self.hopeful = not careful and self.program.rare is not None
         self.buffers, self.outputs = loop.buffers, loop.outputs
         self.changing = sorted({place.buffer for place in self.program.updates})

@@ -100,6 +100,9 @@ class Frame(Writer, abc.ABC):
             return str(left * right)
         return self.value(f"mul i64 {left}, {right}")
 
+    def least(self, left: str, right: str) -> str:
+        return self.call("llvm.smin.i64", "i64", ("i64", left), ("i64", right))
+
     def address(self, number: int, offset: str) -> str:
         element = element_type(self.buffers[number].dtype)
         return self.value(f"getelementptr {element}, ptr {self.pointers[number]}, i64 {offset}")

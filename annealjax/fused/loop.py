@@ -92,8 +92,8 @@ class Loop:
         step = roll(self.step, memory, inputs, first_result=0)
         return Rolled(memory, step, roll(self.observe, memory, inputs, first_result=inputs))
 
-    def program(self, distance: int = 4) -> Program:
-        """Unroll the loop. A longer `distance` hides more waits, and needs more registers."""
+    def program(self) -> Program:
+        """Unroll the loop. Its step is in depth-first order, for a target to schedule."""
         updates = {
             place: _computed(scalar)
             for place, scalar in self._unrolled(self.step, first=0).items()
@@ -110,7 +110,7 @@ class Loop:
             if any(each in changing or self._changes(each, updates) for each in scalar.operands):
                 changing.add(scalar)
         setup = [scalar for scalar in order if scalar not in changing]
-        step = schedule.interleaved([scalar for scalar in order if scalar in changing], distance)
+        step = [scalar for scalar in order if scalar in changing]
         outputs = self._unrolled(self.observe, first=len(self.buffers) - len(self.outputs))
         observation = schedule.contracted(outputs.values())
         return Program(self.buffers, setup, step, updates, rare, observation, outputs)

@@ -50,5 +50,10 @@ def compile_function(text: str, name: str, processor: Processor) -> tuple[int, A
         cpu=processor.name, features=processor.features, opt=2, jit=True
     )
     engine = binding.create_mcjit_compiler(binding.parse_assembly(text), machine)
-    engine.finalize_object()
+    # LLVM's scheduler would undo that order. The option is the whole process's, so it is put back.
+    binding.set_option("", "-enable-misched=false")
+    try:
+        engine.finalize_object()
+    finally:
+        binding.set_option("", "-enable-misched=true")
     return engine.get_function_address(name), engine

@@ -115,8 +115,7 @@ class _StageWriter:
         writer = self.writer
         first = writer.times(turn, self.copies)
         if self.height % self.copies:
-            last = str(self.height - self.copies)
-            first = writer.call("llvm.smin.i64", "i64", ("i64", first), ("i64", last))
+            first = writer.least(first, str(self.height - self.copies))
         return [writer.plus(first, str(copy)) for copy in range(self.copies)]
 
     def locator(self, view: View, rows: list[str]) -> Any:

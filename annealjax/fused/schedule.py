@@ -67,6 +67,12 @@ def interleaved(order: Sequence[Scalar], distance: int = 4) -> list[Scalar]:
     return list(queue.issued)
 
 
+def merged(*orders: Sequence[Scalar]) -> list[Scalar]:
+    """Independent orders as one, with each spread evenly along it."""
+    shares = {scalar: i / len(order) for order in orders for i, scalar in enumerate(order)}
+    return sorted(shares, key=shares.__getitem__)
+
+
 class _ReadyQueue:
     """The operations whose operands have finished, earliest first."""
 

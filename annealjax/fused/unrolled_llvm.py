@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from annealjax.fused import llvm
 from annealjax.fused.buffers import Place
 from annealjax.fused.loop import Program
+from annealjax.fused.pipeline import Pipeline
 from annealjax.fused.scalar import Scalar
 
 # LLVM's time grows faster than the length of a basic block, and its code gets worse.
@@ -20,27 +21,33 @@ _BASIC_BLOCK = 500
 class UnrolledWriter(llvm.Frame):
     """The hopeful or the careful kernel of a program."""
 
-    def __init__(self, program: Program, lanes: int, careful: bool) -> None:
-        super().__init__(program.buffers, lanes)
-        self.program = program
-        self.hopeful = not careful and program.rare is not None
+    def __init__(self, pipeline: Pipeline, lanes: int, careful: bool) -> None:
+        self.pipeline, self.program = pipeline, pipeline.program
+        super().__init__(self.program.buffers, lanes)
+        self.hopeful = not careful and self.program.rare is not None
         self.names: dict[Scalar, str] = {}
         self.backups: dict[int, tuple[str, int]] = {}
 
     @contextmanager
     def workspace(self) -> Iterator[None]:
-        """Room, and its size in bytes, for each buffer that may have to be put back."""
-        for number in {place.buffer for place in self.program.updates if self.hopeful}:
+        """Room for the scratch buffers, and for the state that may have to be put back."""
+        for number in {place.buffer for place in self.program.updates}:
             size = self.bytes_in(self.buffers[number])
-            self.backups[number] = self.value(f"alloca i8, i64 {size}, align 64"), size
+            allocation = f"alloca i8, i64 {size}, align 64"
+            if self.buffers[number].role == "scratch":
+                self.pointers[number] = self.value(allocation)
+            elif self.hopeful:
+                self.backups[number] = self.value(allocation), size
         yield
 
     def write_steps(self, block: str) -> None:
         for number, (backup, size) in self.backups.items():
             self.copy(backup, self.pointers[number], size)
         self.write(self.program.setup, self.hopeful)
-        done = self.label()
+        self.fill_pipeline()
+        done, last = self.label(), self.value("sub i64 %last_step, 1")
         with self.counting("%first_step", "%last_step") as step:
+            self.look_ahead(self.least(self.value(f"add i64 {step}, 1"), last))
             self.point_at("row", step)
             self.write_step()
             if self.hopeful and self.program.rare:
@@ -52,6 +59,18 @@ class UnrolledWriter(llvm.Frame):
                 self.write_observation(block, step)
         self.lines.append(f"br label %{done}")
         self.begin(done)
+
+    def fill_pipeline(self) -> None:
+        """Do the first step's share of the work ahead."""
+        self.look_ahead("%first_step")
+        self.write(self.pipeline.ahead, self.hopeful)
+        for place, scalar in self.pipeline.handed.items():
+            self.store(place, self.read(scalar))
+
+    def look_ahead(self, step: str) -> None:
+        """Load what the work ahead needs of a step's row."""
+        self.point_at("row", step)
+        self.names.update({scalar: self.load(scalar.detail) for scalar in self.pipeline.upcoming})
 
     def write_step(self) -> None:
         stores = _stores(self.program)

@@ -11,6 +11,7 @@ from kernels import fused, in_jax, loop_of
 from llvmlite import binding
 
 import annealjax as aj
+from annealjax.fused.pipeline import pipelined
 from annealjax.fused.processor import Processor
 from annealjax.fused.unrolled_llvm import UnrolledWriter
 
@@ -185,6 +186,6 @@ def test_the_kernel_compiles_for_neon():
     binding.initialize_all_asmprinters()
     neon = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     loop = loop_of(jax.value_and_grad(aj.objectives.ackley), np.float32(POINTS))
-    text = UnrolledWriter(loop.program(), neon.vector_bytes // 4, True).module_text("aarch64")
+    text = UnrolledWriter(pipelined(loop.program(), 16), 4, True).module_text("aarch64")
     machine = binding.Target.from_triple(neon.triple).create_target_machine(features=neon.features)
     assert "fmla\tv" in machine.emit_assembly(binding.parse_assembly(text))

@@ -1,0 +1,39 @@
+"""Work that is done a step ahead must meet the step that it belongs to."""
+
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from annealjax.fused import Buffer, Loop, cpu
+
+LANES, CELLS, STEPS = 70, 3, 9
+FLOAT = np.dtype(np.float32)
+
+
+def step(xp, total, scale, row):
+    """`root` needs no changing state, and a large one is a rare case of the sine."""
+    root = xp.sqrt(scale * row[0]) / row[1]
+    return total / 2 + xp.where(root > 1, xp.sin(root), root) * row[1] + row[0] / 2.0**40
+
+
+@pytest.mark.parametrize("size", [1, 16, 50])
+@pytest.mark.parametrize("huge_at", [None, 0, 4, STEPS - 1])
+def test_chunks_of_any_length_follow_a_plain_loop(size, huge_at):
+    random = np.random.default_rng(size)
+    # Powers of 4 have exact roots, so that even a huge angle has one right sine.
+    scale = np.float32(4.0 ** random.integers(-2, 3, (size, LANES)))
+    rows = np.float32(4.0 ** random.integers(-1, 2, (STEPS, 2, CELLS)))
+    if huge_at is not None:
+        rows[huge_at, 0, 1] = 2.0**44
+    expected = np.zeros((size, LANES))
+    for row in rows[..., np.arange(LANES) % CELLS].astype(float):
+        expected = step(np, expected, scale, row)
+
+    buffers = [*[Buffer("state", (size,), FLOAT)] * 2, Buffer("row", (2,), FLOAT, varied=True)]
+    kernel = cpu.Kernel(Loop.trace(lambda *xs: [step(jnp, *xs), xs[1]], lambda *_: [], buffers))
+    assert kernel.program.ahead
+    state = [kernel.blocked(np.zeros_like(scale)), kernel.blocked(scale)]
+    for steps in (range(1), range(1, 5), range(5, STEPS)):
+        run = kernel.bind([*state, kernel.cyclic(rows)], np.int32([-1] * STEPS), steps, CELLS)
+        run(range(len(state[0])))
+    np.testing.assert_allclose(kernel.unblocked(state[0], (size,), LANES), expected, atol=1e-5)
