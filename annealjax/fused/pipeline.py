@@ -31,8 +31,9 @@ class Pipeline(NamedTuple):
 
 def pipelined(program: Program, vector_bytes: int) -> Pipeline:
     """A program in the order in which a CPU with such vectors should run it. Consumes it."""
-    vectors = _vectors_for(len(program.step), vector_bytes)
-    ahead = _work_ahead(program, vectors) if len(program.step) < _LONGEST_CACHED else []
+    length = len(program.step) + len(program.updates)
+    vectors = _vectors_for(length, vector_bytes)
+    ahead = _work_ahead(program, vectors) if length < _LONGEST_CACHED else []
     early = set(ahead)
     rest = [scalar for scalar in program.step if scalar not in early]
     handed, upcoming = _hand_over(early, rest, len(program.buffers)), _next_row(ahead, program)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from annealjax.fused import llvm
+from annealjax.fused import arena, llvm
 from annealjax.fused.buffers import Place
 from annealjax.fused.loop import Rolled
 from annealjax.fused.scalar import Scalar
@@ -26,18 +26,20 @@ class RolledWriter(llvm.Frame):
 
     @contextmanager
     def workspace(self) -> Iterator[None]:
-        offsets, size = {}, _CACHE_LINE
-        for number, buffer in enumerate(self.buffers):
-            if buffer.role in ("scratch", "shared"):
-                offsets[number] = size
-                size += -(-self.bytes_in(buffer) // _CACHE_LINE) * _CACHE_LINE
-        arena = self.call("aligned_alloc", "ptr", ("i64", str(_CACHE_LINE)), ("i64", str(size)))
-        for number, offset in offsets.items():
-            self.pointers[number] = self.value(f"getelementptr i8, ptr {arena}, i64 {offset}")
+        sizes = {
+            number: -(-self.bytes_in(buffer) // _CACHE_LINE) * _CACHE_LINE
+            for number, buffer in enumerate(self.buffers)
+            if buffer.role in ("scratch", "shared")
+        }
+        places = arena.packed([*self.program.step, *self.program.observation], sizes)
+        size = max([_CACHE_LINE, *(place.stop for place in places.values())])
+        start = self.call("aligned_alloc", "ptr", ("i64", str(_CACHE_LINE)), ("i64", str(size)))
+        for number, place in places.items():
+            self.pointers[number] = self.value(f"getelementptr i8, ptr {start}, i64 {place.start}")
         for number, data in self.program.memory.known.items():
             self.pointers[number] = self.table(data)
         yield
-        self.call("free", "void", ("ptr", arena))
+        self.call("free", "void", ("ptr", start))
 
     def write_steps(self, block: str) -> None:
         with self.counting("%first_step", "%last_step") as step:
@@ -83,9 +85,7 @@ class _StageWriter:
         self.writer, self.stage = writer, stage
         self.height, self.length = stage.order.shape
         self.copies = _rows_side_by_side(stage)
-        used = [*stage.roots, *(each for user in stage.operations for each in user.operands)]
-        inputs = {scalar: scalar.detail for scalar in used if scalar.operation == "input"}
-        self.sources = inputs | stage.loads
+        self.sources = stage.sources
 
     def write(self) -> None:
         writer, stage, total = self.writer, self.stage, self.stage.total

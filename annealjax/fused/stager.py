@@ -39,6 +39,15 @@ def selected(view: View, elements: Any) -> View:
     return dataclasses.replace(view, elements=np.asarray(view.elements.reshape(-1)[elements]))
 
 
+def _parts_of_a_sum(rows: int, length: int) -> int:
+    """Into how many equal sums to split each of some rows."""
+    divisors = [n for n in range(1, math.isqrt(length) + 1) if length % n == 0]
+    if length > _LONGEST_SUM:
+        return divisors[-1]
+    # A lone sum waits for each of its additions, where its parts can run side by side.
+    return next((n for n in (4, 5, 6, 3, 7, 2) if n in divisors and rows < 3 and length >= 16), 1)
+
+
 class Stager:
     """Collects stages in `body`."""
 
@@ -146,9 +155,8 @@ class Stager:
 
     def total(self, operation: str, term: Scalar, order: Array, shape: tuple[int, ...]) -> Array:
         """The terms in each row of `order`, combined."""
-        length = order.shape[1]
-        parts = max(n for n in range(1, math.isqrt(length) + 1) if length % n == 0)
-        if length > _LONGEST_SUM and parts > 1:
+        length, parts = order.shape[1], _parts_of_a_sum(*order.shape)
+        if parts > 1:
             sums = self.total(operation, term, order.reshape(-1, length // parts), (*shape, parts))
             return self.total(operation, expression(sums), numbered((len(order), parts)), shape)
         target = self.memory.add("scratch", shape, term.dtype)

@@ -4,8 +4,8 @@ An expression's inputs are views, which say where in some buffer each element li
 data costs nothing here either, and the code's size does not depend on the arrays' sizes.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import ChainMap, defaultdict
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -56,6 +56,18 @@ class Stage:
         """The scalars that the stage exists to compute."""
         return [scalar for scalar, _ in self.stores] + ([self.total.update] if self.total else [])
 
+    @property
+    def sources(self) -> dict[Scalar, View]:
+        """The scalars that it reads, and where."""
+        used = [*self.roots, *(each for user in self.operations for each in user.operands)]
+        return {x: x.detail for x in used if x.operation == "input"} | self.loads
+
+    @property
+    def views(self) -> list[View]:
+        """All that it reads or writes."""
+        targets = [self.total.target] if self.total else []
+        return [*self.sources.values(), *(view for _, view in self.stores), *targets]
+
 
 @dataclass(eq=False)
 class Repeat:
@@ -100,16 +112,38 @@ def share_results(body: list[Stage | Repeat], memory: Memory) -> None:
     computed_in: dict[int, dict[Scalar, Stage]] = defaultdict(dict)
     for stage in stages:
         earlier = computed_in[stage.order.size]
-        needed = schedule.depth_first(stage.roots, done=earlier)
-        for scalar in [*stage.roots, *(each for user in needed for each in user.operands)]:
-            if scalar in earlier:
-                stage.loads[scalar] = _stored(scalar, earlier[scalar], memory)
-        stage.operations = schedule.interleaved(needed)
+        for source in dict.fromkeys(earlier[x] for x in _borrowed(stage, earlier)):
+            _finish_in(source, stage, earlier)
+        stage.loads = {x: _stored(x, earlier[x], memory) for x in _borrowed(stage, earlier)}
+        stage.operations = schedule.depth_first(stage.roots, done=earlier)
         costs: dict[Scalar, int] = {}
-        for scalar in needed:
+        for scalar in stage.operations:
             inherited = (_CHEAP * (x in earlier) + costs.get(x, 0) for x in set(scalar.operands))
             costs[scalar] = min(1 + sum(inherited), _CHEAP + 1)
-        earlier.update({scalar: stage for scalar in needed if costs[scalar] > _CHEAP})
+        earlier.update({scalar: stage for scalar, cost in costs.items() if cost > _CHEAP})
+    for stage in stages:
+        stage.operations = schedule.interleaved(stage.operations)
+
+
+def _borrowed(stage: Stage, earlier: Mapping[Scalar, Stage]) -> list[Scalar]:
+    """The results of earlier stages that a stage needs."""
+    own = schedule.depth_first(stage.roots, done=earlier)
+    used = [*stage.roots, *(each for user in own for each in user.operands)]
+    return [scalar for scalar in dict.fromkeys(used) if scalar in earlier]
+
+
+def _finish_in(source: Stage, stage: Stage, earlier: dict[Scalar, Stage]) -> None:
+    """Move to a source what follows from its results alone, if it then has fewer to store.
+
+    A sine, say, is a few operations on six values that its cosine left behind.
+    """
+    known, moved = set(source.operations), {}
+    for scalar in schedule.depth_first(stage.roots, done=earlier):
+        if all(x in known or x in moved or x.is_constant for x in scalar.operands):
+            moved[scalar] = source
+    if len(_borrowed(stage, ChainMap(moved, earlier))) < len(_borrowed(stage, earlier)):
+        source.operations += [scalar for scalar in moved if scalar not in known]
+        earlier.update(moved)
 
 
 def _stored(scalar: Scalar, stage: Stage, memory: Memory) -> View:

@@ -13,14 +13,14 @@ from annealjax.engine import cells, cores, devices
 from annealjax.engine.backends import choice, lanewise, scan, tiled
 from annealjax.fused import Buffer, Loop, cpu
 
-# `step(constants, count, state)` gives one lane's next state, a dict of arrays.
+# `step(constants, count, state)` gives one lane's next state, a dict of arrays or of pytrees.
 Step = Callable[[Any, Any, dict[str, Any]], dict[str, Any]]
 
 _COUNTS = np.arange(2**15, dtype=np.int32)
 _NO_SLOTS = np.full_like(_COUNTS, -1)
 _CHUNK_OPERATIONS = 2e9
 # A search compiles two kernels and is soon over, so it repays less unrolling than a long run.
-_MOST_UNROLLED = 9000
+_MOST_UNROLLED = 7000
 
 
 class Program:
@@ -32,14 +32,14 @@ class Program:
             return jax.tree.leaves(step(constants, count, state))
 
         self.step, self.loop = step, Loop.trace(flat, lambda *_: [], buffers)
-        self.shapes: dict[str, Buffer] = jax.tree.unflatten(structure, buffers)[0]
+        self.shapes: dict[str, Any] = jax.tree.unflatten(structure, buffers)[0]
         self.operations = self.loop.survey.operations
         self.kernel = None
         if choice.compiles_quickly(self.loop):
             self.kernel = cpu.Kernel(self.loop, rolled=cpu.is_rolled(self.loop, _MOST_UNROLLED))
 
 
-def program(step: Step, constants: Any, state: dict[str, jax.ShapeDtypeStruct]) -> Program:
+def program(step: Step, constants: Any, state: dict[str, Any]) -> Program:
     """The program of a step whose lanes hold state of these shapes."""
     roles = {"state": state, "constant": constants, "row": _COUNTS[0]}
     buffers = [
@@ -66,11 +66,13 @@ class Lanes:
         tile = min(scan.VECTOR, max(1, count // 2)) if devices.platform() == "cpu" else count
         self.width = self.kernel.lanes if self.kernel else tile
         blocks = math.ceil(count / self.width)
-        self.blocks = {
-            name: cpu.aligned((blocks, *each.shape, self.width), each.dtype)
-            for name, each in sorted(program.shapes.items())
-        }
-        for array in self.blocks.values():
+        self.blocks = jax.tree.map(
+            lambda each: cpu.aligned((blocks, *each.shape, self.width), each.dtype),
+            program.shapes,
+            is_leaf=lambda node: isinstance(node, Buffer),
+        )
+        self.arrays = jax.tree.leaves(self.blocks)
+        for array in self.arrays:
             array.fill(0)
 
     def read(self, name: str, count: int | None = None) -> np.ndarray:
@@ -97,24 +99,24 @@ class Lanes:
             work = partial(self._advance_tile, constants, steps, jax.enable_x64.value)
             cores.share(work, range(blocks))
             return
-        arrays = [*self.blocks.values(), *jax.tree.leaves(constants), _COUNTS]
+        arrays = [*self.arrays, *jax.tree.leaves(constants), _COUNTS]
         tasks = cores.tasks(blocks, len(steps) * self.kernel.size, per_core=1)
         cores.share(self.kernel.bind(arrays, _NO_SLOTS, steps, cells=1), tasks)
 
     def _advance_tile(self, constants: Any, steps: range, x64: bool, block: int) -> None:
         on_cpu = devices.platform() == "cpu"
         repeat = tiled.jit_for_tiles(_repeat, (0, 1), self.program.loop) if on_cpu else _on_device
-        tile = {name: array[block] for name, array in self.blocks.items()}
+        tile = jax.tree.map(lambda array: array[block], self.blocks)
         span = np.int32(steps.start), np.int32(steps.stop)
         # Each thread has its own JAX settings.
         with jax.enable_x64(x64):
             after = repeat(self.program.step, on_cpu, constants, span, tile)
-        for name, array in tile.items():
-            array[...] = after[name]
+        for array, new in zip(self.arrays, jax.tree.leaves(after), strict=True):
+            array[block] = new
 
 
 def _repeat(step: Step, on_cpu: bool, constants: Any, span: Any, state: dict[str, Any]) -> Any:
-    fills_vectors = on_cpu and next(iter(state.values())).shape[-1] >= scan.VECTOR
+    fills_vectors = on_cpu and jax.tree.leaves(state)[0].shape[-1] >= scan.VECTOR
     vmap = lanewise.vmap_last if fills_vectors else cells.vmap_last
     first, last = span
     return lax.fori_loop(

@@ -4,7 +4,7 @@ Lanes cannot wait for each other's line searches. A step that fails is dropped, 
 kept within a smaller radius.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -19,19 +19,28 @@ QUIET_STEPS = 4
 _FIRST_RADIUS = 0.02
 
 
+class Pair(NamedTuple):
+    """What one step showed of the curvature."""
+
+    move: Any
+    change: Any
+    """How the slope changed."""
+    weight: Any
+    """1 / (move·change), or 0 if that showed no upward curve."""
+
+
 def state_shapes(dimension: int, dtype: np.dtype) -> dict[str, Any]:
     """What a lane holds. A quench starts at step 0 from `trial`, and ends at `position`."""
-    pairs = min(dimension + 2, 8) if dimension <= 16 else 4
-    shapes = {
-        **dict.fromkeys(["trial", "position", "slope"], (dimension,)),
-        **dict.fromkeys(["value", "radius", "softness", "quiet"], ()),
-        **dict.fromkeys(["moves", "changes"], (pairs, dimension)),
-        "weights": (pairs,),
+    vector, number = (jax.ShapeDtypeStruct(shape, dtype) for shape in [(dimension,), ()])
+    older_pairs = min(dimension + 1, 7) if dimension <= 16 else 3
+    return {
+        **dict.fromkeys(["trial", "position", "slope"], vector),
+        **dict.fromkeys(["value", "radius", "softness", "quiet"], number),
+        "pairs": [Pair(vector, vector, number)] * older_pairs,
     }
-    return {name: jax.ShapeDtypeStruct(shape, dtype) for name, shape in shapes.items()}
 
 
-def step(terrain: Terrain, count: Array, lane: dict[str, Array]) -> dict[str, Array]:
+def step(terrain: Terrain, count: Array, lane: dict[str, Any]) -> dict[str, Any]:
     """Evaluate the trial point, keep it if it is lower, learn from it, and propose the next."""
     first = count == 0
     value, slope = terrain.evaluate(lane["trial"])
@@ -50,24 +59,19 @@ def step(terrain: Terrain, count: Array, lane: dict[str, Array]) -> dict[str, Ar
         "radius": jnp.where(first, _FIRST_RADIUS, radius),
         "quiet": jnp.where(~first & (small | (length < eps**0.75)), lane["quiet"] + 1, 0),
     }
-    return lane | {"trial": _next_trial(terrain, lane)}
+    return lane | {"trial": _next_trial(terrain, lane), "pairs": lane["pairs"][:-1]}
 
 
-def _learn(lane: dict, first: Array, move: Array, slope: Array, trusted: Array) -> dict[str, Array]:
-    """The curvature pairs with this one added. A pair that shows no upward curve has weight 0."""
+def _learn(lane: dict, first: Array, move: Array, slope: Array, trusted: Array) -> dict[str, Any]:
+    """The pairs with this step's first, and the inverse curvature along all other directions."""
     change = jnp.where(move == 0, 0, slope - lane["slope"])
     curve, size = dot(move, change), dot(change, change)
     usable = trusted & (curve * curve > 1e-16 * size * dot(move, move)) & (curve > 0) & (size > 0)
     unbent = jnp.where(trusted, 3 * lane["softness"], lane["softness"])
     opening = _FIRST_RADIUS / jnp.sqrt(dot(slope, slope))
-
-    def pushed(name: str, newest: Array) -> Array:
-        return jnp.concatenate([newest[None], lane[name][:-1]])
-
+    pairs = [Pair(move, change, jnp.where(usable, 1 / curve, 0)), *lane["pairs"]]
     return {
-        "moves": pushed("moves", move),
-        "changes": pushed("changes", change),
-        "weights": jnp.where(first, 0, pushed("weights", jnp.where(usable, 1 / curve, 0))),
+        "pairs": [pair._replace(weight=jnp.where(first, 0, pair.weight)) for pair in pairs],
         "softness": jnp.where(first, opening, jnp.where(usable, curve / size, unbent)),
     }
 
@@ -84,10 +88,9 @@ def _next_trial(terrain: Terrain, lane: dict[str, Array]) -> Array:
     return trial if walls is None else walls.clip(trial)
 
 
-def _inverse_hessian_times(lane: dict[str, Array], vector: Array) -> Array:
+def _inverse_hessian_times(lane: dict[str, Any], vector: Array) -> Array:
     """The two-loop recursion, from the newest pair to the oldest and back."""
-    pairs = list(zip(lane["moves"], lane["changes"], lane["weights"], strict=True))
-    shares = []
+    pairs, shares = lane["pairs"], []
     for move, change, weight in pairs:
         shares.append(weight * dot(move, vector))
         vector = vector - shares[-1] * change
