@@ -60,7 +60,9 @@ class Leafwise:
         rows: Any = jax.tree.structure(_rows(step.dynamics))
         stored = [tree.flatten_up_to(row) for row in rows.flatten_up_to(variables)]
         shapes = [leaf.shape for leaf in leaves] * int(np.prod(step.dynamics.noise_shape(())))
-        noise = draws.normals(key, count, shapes, precision(gradients), len(stored) > 1)
+        # Only a lone velocity takes the noise in at one place, and passes it on from there.
+        reused = len(stored) > 1 or "noise" in variables
+        noise = draws.normals(key, count, shapes, precision(gradients), reused)
         moved = [
             _step_leaf(step, rows.unflatten(own), leaf, noise[i :: len(leaves)])
             for i, (leaf, *own) in enumerate(zip(leaves, *stored, strict=True))
