@@ -56,6 +56,13 @@ class Descents:
                 settled[0] = True
                 return self._reached(len(points)).at(settled)
 
+    def glance(self, terrain: Terrain, points: np.ndarray) -> np.ndarray:
+        """The values at some points, any of which may become the best so far."""
+        self.lanes["trial"] = points
+        values = self._take(terrain, range(1), len(points))
+        self.ledger.check()
+        return values
+
     def probe(self, terrain: Terrain, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values and scaled gradients at any number of points."""
         parts = []
@@ -71,13 +78,18 @@ class Descents:
         """Take some steps. Returns the step reached, the values, and which have converged."""
         steps = range(step, step + min(self._stride, self.lanes.longest))
         tolerant = terrain._replace(tolerance=terrain.scale.dtype.type(tolerance))
-        self.lanes.advance(tolerant, steps, count)
+        values = self._take(tolerant, steps, count)
+        return steps.stop, values, self.lanes.read("quiet", count) >= quench.QUIET_STEPS
+
+    def _take(self, terrain: Terrain, steps: range, count: int) -> np.ndarray:
+        """The values after some steps, with the best of them in the ledger."""
+        self.lanes.advance(terrain, steps, count)
         values, ledger = self.lanes.read("value", count), self.ledger
         ledger.evaluations += count * len(steps)
         if values.min() < ledger.value:
             winner = int(values.argmin())
             ledger.position, ledger.value = self.lanes.one("position", winner), values[winner]
-        return steps.stop, values, self.lanes.read("quiet", count) >= quench.QUIET_STEPS
+        return values
 
     def _reached(self, count: int) -> Minima:
         return Minima(self.lanes.read("position", count), self.lanes.read("value", count))

@@ -1,12 +1,13 @@
 """The search: cycles of bursts, quenches and selection, restarted when they stop paying."""
 
 import itertools
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from annealjax.engine import devices
-from annealjax.optimize import burst, lanes, minima, moves, quench
+from annealjax.optimize import burst, cloud, lanes, minima, moves, quench
 from annealjax.optimize.descents import Descents
 from annealjax.optimize.ledger import Ending, Ledger, Stop
 from annealjax.optimize.minima import Minima
@@ -20,6 +21,7 @@ _IDLE_CYCLES = 10
 # A restart that finds the best value again is worth this many that find nothing lower.
 _CONFIRMATION = 3
 _MOST_MINIMA = 32
+_CYCLES_PER_CLOUD = 48
 
 
 class Effort(NamedTuple):
@@ -51,6 +53,8 @@ class Search:
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
         self.negligible, self.quenches_astray = effort.tolerance, 0
+        self.next_cloud = _CYCLES_PER_CLOUD if len(space.start) <= cloud.MOST_DIMENSIONS else np.inf
+        """The cycle at which the next cloud is due."""
 
     def run(self) -> None:
         """Restart until restarts stop finding anything lower."""
@@ -113,12 +117,24 @@ class Search:
         resolution = self.descents.resolution
         walkers.land(found.at(slice(walkers.count)), resolution)
         portfolio.reward(moves.merit(found.values[walkers.count :], elite.values, resolution))
-        everyone = elite.joined(found)
+        everyone = elite.joined(found, *self._condensed())
         elite = everyone.at(everyone.one_of_each_level(resolution)[:size])
         # Half of the walkers follow the elite. The others keep to their own funnels.
         followers = np.arange(walkers.count // 2)
         walkers.move(followers, elite.at(moves.ranks(self.rng, len(elite.values), len(followers))))
         return elite
+
+    def _condensed(self) -> list[Minima]:
+        """The minima below a cloud, if one is due and it sets a record. Else clouds grow rarer."""
+        cycles, record = self.ledger.cycles, self.ledger.value
+        if cycles < self.next_cloud:
+            return []
+        swarm = cloud.Cloud(self.ledger.position, self.space, self.count, self.rng)
+        points = swarm.condense(partial(self.descents.glance, self._scaled()), record)
+        found = self._quench(points, record)
+        has_won = self._beats(found.values.min(), record)
+        self.next_cloud = cycles + _CYCLES_PER_CLOUD if has_won else 3 * cycles
+        return [found] if has_won else []
 
     def _quench(self, points: np.ndarray, record: float) -> Minima:
         found = self.descents.rank(self._scaled(), points, record)
