@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax import objectives
+from annealjax.objectives.benchmark import benchmark
 
 
 class Problem(NamedTuple):
@@ -75,6 +76,25 @@ def _michalewicz(x: Any) -> Any:
     return -jnp.sum(jnp.sin(x) * jnp.sin(np.arange(1, x.size + 1) * x**2 / np.pi) ** 20)
 
 
+@benchmark((-0.5, 0.5), at=0.0)
+def weierstrass(x: Any) -> Any:
+    """Ripples on twelve scales, of which the finest rules the gradient."""
+    scale = np.arange(12.0)
+    return jnp.sum(0.5**scale * (1 - jnp.cos(2 * np.pi * 3**scale * x[:, None])))
+
+
+@benchmark((-20, 20), at=0.0)
+def staircase(x: Any) -> Any:
+    """A bowl of flat steps, with no gradient anywhere."""
+    return jnp.sum(jnp.round(x) ** 2)
+
+
+@benchmark((-2, 2), at=1.0)
+def terraces(x: Any) -> Any:
+    """Rosenbrock's valley, read on a grid."""
+    return objectives.rosenbrock(jnp.round(50 * x) / 50)
+
+
 _UNEVEN = np.sort(np.random.default_rng(0).uniform(0, 10, 80))
 
 TUNING = {
@@ -84,6 +104,8 @@ TUNING = {
     "Ackley-30, rotated": rotated(objectives.ackley, 30),
     "Schwefel-20": plain(objectives.schwefel, 20),
     "Styblinski-Tang-10, rotated": rotated(objectives.styblinski_tang, 10),
+    "Weierstrass-10, rotated": rotated(weierstrass, 10),
+    "staircase-30, rotated": rotated(staircase, 30),
     "Rosenbrock-100": plain(objectives.rosenbrock, 100),
     "Lennard-Jones-13": cluster(objectives.lennard_jones, 13),
     "Lennard-Jones-38": cluster(objectives.lennard_jones, 38),
@@ -107,6 +129,7 @@ HELD_OUT = {
     "Levy-40, rotated": rotated(objectives.levy, 40),
     "Michalewicz-10": Problem(_michalewicz, np.tile([0, np.pi], (10, 1)), -9.6592),
     "Styblinski-Tang-200": plain(objectives.styblinski_tang, 200),
+    "terraces-8, rotated": rotated(terraces, 8),
     "Lennard-Jones-55": cluster(objectives.lennard_jones, 55),
     "frequency modulation": fit(
         _modulated,

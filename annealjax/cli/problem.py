@@ -76,7 +76,7 @@ def _fixed_start(setup: Setup) -> np.ndarray:
 
 def _uniform_start(dimension: int, bounds: Any) -> tuple[np.ndarray, Callable[..., Any]]:
     lower, upper = Walls.of(bounds, Layout.of(np.zeros(dimension)))
-    if not np.isfinite([lower, upper]).all():
+    if not np.isfinite(np.array([lower, upper])).all():
         raise ValueError("start = 'uniform' needs finite bounds")
 
     def uniform(key: jax.Array) -> jax.Array:

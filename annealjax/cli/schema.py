@@ -50,7 +50,7 @@ class Range(Table):
         """The values, from first to last."""
         if self.log and min(self.first, self.last) <= 0:
             raise ValueError("a log range needs positive ends")
-        spaced = np.geomspace if self.log else np.linspace
+        spaced: Any = np.geomspace if self.log else np.linspace
         return spaced(self.first, self.last, self.count).tolist()
 
 

@@ -81,7 +81,7 @@ class Portfolio:
         weights = self.credit + 0.15 * self.credit.sum() + 1e-9
         counts = breeder.rng.multinomial(count, weights / weights.sum())
         self.used = np.repeat(np.arange(len(MOVES)), counts)
-        points = [move(breeder, n) for move, n in zip(MOVES, counts, strict=True)]
+        points = [move(breeder, n) for move, n in zip(MOVES, counts.tolist(), strict=True)]
         return breeder.space.fold(np.concatenate(points))
 
     def reward(self, rewards: np.ndarray) -> None:

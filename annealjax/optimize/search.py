@@ -21,7 +21,8 @@ _IDLE_CYCLES = 10
 # A restart that finds the best value again is worth this many that find nothing lower.
 _CONFIRMATION = 3
 _MOST_MINIMA = 32
-_CYCLES_PER_CLOUD = 48
+# The cycle of the first cloud, where gradients mislead and where they do not.
+_EARLY_CLOUD, _LATE_CLOUD = 2, 48
 
 
 class Effort(NamedTuple):
@@ -53,7 +54,7 @@ class Search:
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
         self.negligible, self.quenches_astray = effort.tolerance, 0
-        self.next_cloud = _CYCLES_PER_CLOUD if len(space.start) <= cloud.MOST_DIMENSIONS else np.inf
+        self.next_cloud = _EARLY_CLOUD if len(space.start) <= cloud.MOST_DIMENSIONS else np.inf
         """The cycle at which the next cloud is due."""
 
     def run(self) -> None:
@@ -90,7 +91,9 @@ class Search:
         portfolio, idle = moves.Portfolio(), 0
         while idle < min(_IDLE_CYCLES * 1.2 ** min(restart, 12), 4 + 2 * len(elite.values)):
             record, elite = elite.values[0], self._cycle(elite, size, portfolio)
-            idle = 0 if self._beats(elite.values[0], record) else idle + 1
+            # A gain that is tiny beside the way down to the best so far would never get there.
+            hurdle = record - max(0, record - self.ledger.value) / 100
+            idle = 0 if self._beats(elite.values[0], hurdle) else idle + 1
             self.ledger.close_cycle()
         return elite.values[0]
 
@@ -127,13 +130,16 @@ class Search:
     def _condensed(self) -> list[Minima]:
         """The minima below a cloud, if one is due and it sets a record. Else clouds grow rarer."""
         cycles, record = self.ledger.cycles, self.ledger.value
+        if cycles == self.next_cloud == _EARLY_CLOUD:
+            is_smooth = self.space.is_smooth(self.ledger.position, self._probe, self.rng)
+            self.next_cloud = _LATE_CLOUD if is_smooth else cycles
         if cycles < self.next_cloud:
             return []
         swarm = cloud.Cloud(self.ledger.position, self.space, self.count, self.rng)
         points = swarm.condense(partial(self.descents.glance, self._scaled()), record)
         found = self._quench(points, record)
         has_won = self._beats(found.values.min(), record)
-        self.next_cloud = cycles + _CYCLES_PER_CLOUD if has_won else 3 * cycles
+        self.next_cloud = cycles * (1.5 if has_won else 3)
         return [found] if has_won else []
 
     def _quench(self, points: np.ndarray, record: float) -> Minima:

@@ -58,6 +58,16 @@ class Space:
             reach = np.where(unknown & felt, reach * np.sqrt(usual / change), reach)
         return self._with(reach=reach.astype(self.start.dtype))
 
+    def is_smooth(self, near: np.ndarray, probe: Probe, rng: Rng) -> bool:
+        """Whether gradients mostly foretell the change over a thousandth of the space."""
+        away, onward = self.reach * rng.normal(size=(2, 16, len(near)))
+        starts = self.fold(near + 1e-2 * away)
+        ends = self.fold(starts + 1e-3 * onward)
+        values, slopes = probe(np.concatenate([starts, ends]), np.ones_like(self.reach))
+        (before, after), slope = np.split(values, 2), sum(np.split(slopes, 2)) / 2
+        error = abs(after - before - (slope * (ends - starts)).sum(axis=1))
+        return np.nansum(np.sign(abs(after - before) / 2 - error)) > 0
+
     def around(self, best: np.ndarray) -> "Space":
         """The space centred on a point, with open sides as long as the way there."""
         if self.has_escaped(best):

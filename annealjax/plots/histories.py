@@ -71,7 +71,7 @@ def tuning(results: Any, field: str = "score", *, ax: Axes | None = None) -> Fig
         values = history[fields[checks.choice("field", field, fields)]].values
         first, *_ = ax.plot(values.reshape(len(values), -1), marker=".", **line)
         first.set_label(style.text(name) if len(named) > 1 else "")
-    is_positive = all(np.min(line.get_ydata()) > 0 for line in ax.lines)
+    is_positive = all(np.asarray(line.get_ydata()).min() > 0 for line in ax.lines)
     ax.set(xlabel="iteration", ylabel=style.label(field))
     ax.set_yscale("log" if is_positive and field != "score" else "linear")
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]

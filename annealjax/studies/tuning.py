@@ -209,7 +209,7 @@ def _with_knots(annealer: Annealer, count: int, steps: int) -> Annealer:
     """Knots on the annealer's own cooling, closest at the start, where it changes fastest."""
     places = np.unique(np.round(steps * np.linspace(0, 1, checks.count("knots", count, 2)) ** 2))
     temperatures = [annealer.temperature(np.int32(step)) for step in places]
-    return annealer.replace(temperature=Knots(places.tolist(), temperatures))
+    return annealer.replace(temperature=Knots(places.astype(int).tolist(), temperatures))
 
 
 def _penalized(values: Array) -> Array:

@@ -8,10 +8,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy import optimize
+from scipy import optimize, stats
 
 import annealjax as aj
 from annealjax.fused import cpu
+from annealjax.optimize.cloud import Cloud
+from annealjax.optimize.space import Space
+from benchmarks import problems
 from benchmarks.timing import counting_compilations
 
 RASTRIGIN = aj.objectives.shift_and_rotate(aj.objectives.rastrigin, 4, seed=1)
@@ -51,6 +54,27 @@ def test_a_cluster_from_random_starts():
     result = aj.minimize(aj.objectives.lennard_jones, [(-2, 2)] * 39, rng=0, target=-44.32)
     assert (result.status, result.success) == (0, True)
     np.testing.assert_allclose(result.fun, -44.326801, atol=1e-6)
+
+
+@pytest.mark.parametrize("objective", [problems.weierstrass, problems.staircase])
+def test_gradients_that_say_nothing(objective):
+    turned = aj.objectives.shift_and_rotate(objective, 12, seed=0)
+    units, box = np.geomspace(1e-6, 1e6, 12), np.array(turned.bounds(12), float)
+    box[3] = turned.minimum(12).position[3]
+    result = aj.minimize(
+        lambda x: 1e6 * turned(x / units), box * units[:, None], rng=0, target=1e3, maxiter=20
+    )
+    assert result.status == 0
+
+
+def test_a_cloud_learns_a_narrow_valley_from_ranks_alone():
+    random = np.random.default_rng(0)
+    axes, bottom = np.geomspace(1, 1e3, 6) * stats.ortho_group.rvs(6, random_state=0), np.arange(6)
+    space = Space(None, np.zeros(6), has_start=True)
+    points = Cloud(space.start, space, 64, random).condense(
+        lambda rows: np.linalg.norm((rows - bottom) @ axes, axis=1) ** 0.1, record=np.inf
+    )
+    np.testing.assert_allclose(points - bottom, 0, atol=1e-9)
 
 
 def test_timestamps_keep_their_digits():
