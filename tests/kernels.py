@@ -26,7 +26,7 @@ def fused(function, *arrays, processor=None, rolled=False):
     kernel, results = cpu.Kernel(loop, processor, rolled), loop.buffers[len(arrays) :]
     blanks = [np.zeros((lanes, *buffer.shape), buffer.dtype) for buffer in results]
     state = [kernel.blocked(np.moveaxis(array, 0, -1)) for array in (*arrays, *blanks)]
-    kernel.bind(state, np.int32([-1]), range(1), 1)(range(len(state[0])))
+    kernel.bind(state, np.int32([-1]), 1)(range(1), range(len(state[0])))
     pairs = zip(state[len(arrays) :], results, strict=True)
     return [
         np.moveaxis(kernel.unblocked(blocks, each.shape, lanes), -1, 0) for blocks, each in pairs

@@ -94,26 +94,28 @@ class Kernel:
         return np.concatenate([array, array[..., np.arange(self.lanes) % cells]], axis=-1)
 
     def bind(
-        self, arrays: Sequence[np.ndarray], slots: np.ndarray, steps: range, cells: int
-    ) -> Callable[[range], None]:
-        """A function that takes a range of blocks through these steps, in place."""
+        self, arrays: Sequence[np.ndarray], slots: np.ndarray, cells: int
+    ) -> Callable[[range, range], None]:
+        """A function `run(steps, blocks)` that takes some blocks through some steps, in place."""
         arrays = [
             np.require(array, buffer.dtype, "C")
             for array, buffer in zip(arrays, self.buffers, strict=True)
         ]
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
-
         abandoned = np.zeros(len(arrays[0]), bool)
+        # Unlike bare addresses, these keep their arrays alive.
+        tables = [array.ctypes.data_as(ctypes.c_void_p) for array in (pointers, slots, abandoned)]
 
-        def call(careful: bool, first: int, last: int) -> None:
-            addresses = pointers.ctypes.data, slots.ctypes.data, abandoned.ctypes.data
+        def call(careful: bool, steps: range, first: int, last: int) -> None:
             counts = first, last, steps.start, steps.stop, cells, len(arrays[0])
-            self._function(careful)(*addresses, *counts)
+            self._function(careful)(*tables, *counts)
 
-        def run(blocks: range) -> None:
-            call(False, blocks.start, blocks.stop)
-            for block in blocks.start + np.flatnonzero(abandoned[blocks.start : blocks.stop]):
-                call(True, int(block), int(block) + 1)
+        def run(steps: range, blocks: range) -> None:
+            call(False, steps, blocks.start, blocks.stop)
+            for offset in abandoned[blocks.start : blocks.stop].nonzero()[0]:
+                block = blocks[offset]
+                call(True, steps, block, block + 1)
+                abandoned[block] = False
 
         return run
 

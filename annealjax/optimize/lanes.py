@@ -74,6 +74,14 @@ class Lanes:
         self.arrays = jax.tree.leaves(self.blocks)
         for array in self.arrays:
             array.fill(0)
+        if self.kernel:
+            self._constants = [
+                np.empty(buffer.shape, buffer.dtype)
+                for buffer in self.kernel.buffers
+                if buffer.role == "constant"
+            ]
+            self._sources: list[Any] = [None] * len(self._constants)
+            self._run = self.kernel.bind([*self.arrays, *self._constants, _COUNTS], _NO_SLOTS, 1)
 
     def read(self, name: str, count: int | None = None) -> np.ndarray:
         """A copy of the first `count` lanes, or of all."""
@@ -99,9 +107,16 @@ class Lanes:
             work = partial(self._advance_tile, constants, steps, jax.enable_x64.value)
             cores.share(work, range(blocks))
             return
-        arrays = [*self.arrays, *jax.tree.leaves(constants), _COUNTS]
+        self._load(jax.tree.leaves(constants))
         tasks = cores.tasks(blocks, len(steps) * self.kernel.size, per_core=1)
-        cores.share(self.kernel.bind(arrays, _NO_SLOTS, steps, cells=1), tasks)
+        cores.share(partial(self._run, steps), tasks)
+
+    def _load(self, constants: list[Any]) -> None:
+        """Copy in the constants that are new. Binding the kernel again would take far longer."""
+        for own, source, constant in zip(self._constants, self._sources, constants, strict=True):
+            if constant is not source:
+                own[...] = constant
+        self._sources = constants
 
     def _advance_tile(self, constants: Any, steps: range, x64: bool, block: int) -> None:
         on_cpu = devices.platform() == "cpu"

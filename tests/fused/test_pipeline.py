@@ -33,7 +33,7 @@ def test_chunks_of_any_length_follow_a_plain_loop(size, huge_at):
     kernel = cpu.Kernel(Loop.trace(lambda *xs: [step(jnp, *xs), xs[1]], lambda *_: [], buffers))
     assert kernel.program.ahead
     state = [kernel.blocked(np.zeros_like(scale)), kernel.blocked(scale)]
+    run = kernel.bind([*state, kernel.cyclic(rows)], np.int32([-1] * STEPS), CELLS)
     for steps in (range(1), range(1, 5), range(5, STEPS)):
-        run = kernel.bind([*state, kernel.cyclic(rows)], np.int32([-1] * STEPS), steps, CELLS)
-        run(range(len(state[0])))
+        run(steps, range(len(state[0])))
     np.testing.assert_allclose(kernel.unblocked(state[0], (size,), LANES), expected, atol=1e-5)

@@ -1,5 +1,6 @@
 """The fused backend on a CPU: one kernel call takes a range of blocks through a whole chunk."""
 
+from functools import partial
 from typing import Any
 
 import jax
@@ -26,7 +27,7 @@ class FusedCpu(Backend):
         outputs = [kernel.empty_output(buffer, slots.max() + 1, blocks) for buffer in traced]
         arrays = [*self.state, *self.constants, *self._arrays(table), *outputs]
         tasks = cores.tasks(blocks, len(rows) * kernel.size, per_core=4)
-        cores.share(kernel.bind(arrays, slots, rows, self.plan.recipe.cells), tasks)
+        cores.share(partial(kernel.bind(arrays, slots, self.plan.recipe.cells), rows), tasks)
         return self._unblocked(outputs, traced)
 
     def replicas(self) -> Replica:
