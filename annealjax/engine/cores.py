@@ -22,7 +22,10 @@ def count() -> int:
 
 def share(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` on every task, on all cores. The work must release the GIL."""
-    return list(map(work, tasks) if len(tasks) == 1 else _pool(os.getpid()).map(work, tasks))
+    # With a core for each task, this thread takes the first, which spares it a sleep and a waking.
+    own = 1 if len(tasks) <= count() else 0
+    others = _pool(os.getpid()).map(work, tasks[own:])
+    return [*map(work, tasks[:own]), *others]
 
 
 def tasks(blocks: int, operations: int, per_core: int) -> list[range]:

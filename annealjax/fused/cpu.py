@@ -103,12 +103,11 @@ class Kernel:
         ]
         pointers = np.array([array.ctypes.data for array in arrays], np.uintp)
         abandoned = np.zeros(len(arrays[0]), bool)
-        # Unlike bare addresses, these keep their arrays alive.
-        tables = [array.ctypes.data_as(ctypes.c_void_p) for array in (pointers, slots, abandoned)]
 
         def call(careful: bool, steps: range, first: int, last: int) -> None:
+            addresses = pointers.ctypes.data, slots.ctypes.data, abandoned.ctypes.data
             counts = first, last, steps.start, steps.stop, cells, len(arrays[0])
-            self._function(careful)(*tables, *counts)
+            self._function(careful)(*addresses, *counts)
 
         def run(steps: range, blocks: range) -> None:
             call(False, steps, blocks.start, blocks.stop)
