@@ -22,6 +22,7 @@ from benchmarks import gpu_check, without_gpu
 START = np.float32([2, -1, 0.5])
 RECORD = {"trace": ["position", "diverged", "step"], "every": 4, "tail_mean": 3, "first_hit": 0.9}
 ANNEALERS = dict(gpu_check.annealers(["A4"]))
+QUICK = ("isa", "ksa", "iagle A4")
 
 
 def interpreted_and_scanned(function, *arguments, **options):
@@ -29,7 +30,9 @@ def interpreted_and_scanned(function, *arguments, **options):
         return [function(*arguments, backend=backend, **options) for backend in ("fused", "scan")]
 
 
-@pytest.mark.parametrize("name", ANNEALERS)
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in ANNEALERS]
+)
 def test_every_method_follows_scan_and_lowers(name):
     options = {"replicas": 130, "bounds": (-1.1, 3), "record": RECORD}
     fun, annealer = aj.objectives.rastrigin, ANNEALERS[name].replace(step_size=0.002)
