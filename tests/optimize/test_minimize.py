@@ -1,5 +1,4 @@
-import _thread
-import time
+import signal
 
 import equinox as eqx
 import jax
@@ -201,6 +200,15 @@ def stop_iteration(_):
     raise StopIteration
 
 
+def press_ctrl_c(_):
+    # A shell starts background jobs with this signal ignored.
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        signal.raise_signal(signal.SIGINT)
+    finally:
+        signal.signal(signal.SIGINT, previous)
+
+
 @pytest.mark.parametrize(
     ("keywords", "words"),
     [
@@ -208,7 +216,7 @@ def stop_iteration(_):
         ({"target": -1.0, "patience": 1}, "target was not reached"),
         ({"callback": stop_iteration}, "callback"),
         ({"callback": lambda progress: progress.nit == 2}, "callback"),
-        ({"callback": lambda _: (_thread.interrupt_main(), time.sleep(9))}, "Ctrl-C"),
+        ({"callback": press_ctrl_c}, "Ctrl-C"),
     ],
 )
 def test_every_ending_gives_the_best_so_far(keywords, words):
