@@ -30,8 +30,11 @@ method = "ksa"
 step_size = 0.02
 energy = { from = 0.1, to = 3, count = 40 }
 """
-# Checkpoints come after every chunk, in place of once a minute.
+# Checkpoints come after every chunk, in place of once a minute. A shell's background job would
+# pass on its deafness to SIGINT.
 COMMAND = """
+import signal
+signal.signal(signal.SIGINT, signal.default_int_handler)
 from annealjax import cli
 from annealjax.studies import durable
 durable.CHECKPOINT_SECONDS = 0.03
