@@ -98,7 +98,8 @@ def test_shards_fill_a_folder_and_the_rest_is_marked(whole, tmp_path):
     xr.testing.assert_identical(sweep(out=tmp_path, shard="3/3"), whole)
 
 
-def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
+def steps_written(monkeypatch, stop_at=()):
+    """Save after every step, and collect the step that each file holds."""
     monkeypatch.setattr(durable, "CHECKPOINT_SECONDS", 0)
     monkeypatch.setattr(chunks, "_FIRST_CHUNK_OPERATIONS", 1)
     write, steps = store.Store.write, []
@@ -106,10 +107,15 @@ def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
     def write_and_stop(self, kind, number, arrays):
         write(self, kind, number, arrays)
         steps.append(int(arrays.get("step", 30)))
-        if steps[-1] in (5, 17):
+        if steps[-1] in stop_at:
             raise KeyboardInterrupt
 
     monkeypatch.setattr(store.Store, "write", write_and_stop)
+    return steps
+
+
+def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
+    steps = steps_written(monkeypatch, stop_at=(5, 17))
     changes = {"axes": {"energy": [1, 2]}, "backend": backend}
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
@@ -261,3 +267,20 @@ def test_a_newer_or_damaged_manifest_is_named(tmp_path):
         path.write_text(json.dumps(manifest | changes))
         with pytest.raises(ValueError, match=message):
             aj.load(tmp_path)
+
+
+def test_a_checkpoint_of_format_1_is_resumed_and_not_started_again(tmp_path, monkeypatch):
+    def well(x):
+        gap = x * x - 1
+        return gap @ gap
+
+    annealer = aj.iagle(step_size=0.05, energy=1, start_temperature=2)
+    job = well, [1.0, -0.5], annealer, {"energy": [0.5, 2.0]}
+    options = {"steps": 30, "replicas": 3, "key": 7, "bounds": (-2, 2), "backend": "fused"}
+    options["record"] = {"tail_mean": 20, "first_hit": 0.1, "trace": True, "every": 5}
+    whole = aj.sweep(*job, **options)
+    shutil.copytree(STORED / "checkpointed-sweep", tmp_path, dirs_exist_ok=True)
+    steps = steps_written(monkeypatch)
+    resumed = aj.sweep(*job, **options, out=tmp_path)
+    assert steps == list(range(18, 31))
+    xr.testing.assert_allclose(resumed, whole, atol=1e-5)
