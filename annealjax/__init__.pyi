@@ -9,7 +9,6 @@ from .engine.record import Snapshot as Snapshot
 from .engine.run import Run as Run
 from .engine.run import anneal as anneal
 from .engine.run import resume as resume
-from .engine.walls import Bounds as Bounds
 from .methods import Annealer as Annealer
 from .methods import Dynamics as Dynamics
 from .methods import Knots as Knots
@@ -23,10 +22,11 @@ from .methods import isa as isa
 from .methods import ksa as ksa
 from .methods import sa as sa
 from .optimize.minimize import minimize as minimize
-from .studies.expectation import expectation as expectation
-from .studies.loading import load as load
-from .studies.sensitivity import sensitivity as sensitivity
-from .studies.statistics import count_transitions as count_transitions
-from .studies.success import Success as Success
-from .studies.sweep import sweep as sweep
-from .studies.tuning import tune as tune
+from .problem.bounds import Bounds as Bounds
+from .sweeps.statistics import count_transitions as count_transitions
+from .sweeps.storage.loading import load as load
+from .sweeps.success import Success as Success
+from .sweeps.sweep import sweep as sweep
+from .tuning.expectation import expectation as expectation
+from .tuning.sensitivity import sensitivity as sensitivity
+from .tuning.tune import tune as tune

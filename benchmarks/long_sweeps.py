@@ -18,7 +18,7 @@ SIZES = [(10**6, 200), (10**7, 200), (10**6, 10**4), (512, 25 * 10**6)]
 
 def measure(replicas: int, steps: int) -> tuple[float, float, float]:
     """In a new process: the seconds in all, those spent on the store, and the peak gigabytes."""
-    from annealjax.studies.store import Store
+    from annealjax.sweeps.storage.store import Store
 
     storing = [0.0]
 

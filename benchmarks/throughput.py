@@ -3,8 +3,8 @@
 import jax
 
 import annealjax as aj
-from annealjax.engine import cores
 from annealjax.fused.processor import host
+from annealjax.loops import cores
 from benchmarks import peers, timing
 from benchmarks.workloads import WORKLOADS, Workload
 

@@ -9,8 +9,8 @@ import optuna
 from jax.flatten_util import ravel_pytree
 
 import annealjax as aj
-from annealjax.studies.coordinates import Coordinates
-from annealjax.studies.statistics import wilson_interval
+from annealjax.sweeps.statistics import wilson_interval
+from annealjax.tuning.coordinates import Coordinates
 from benchmarks import timing
 
 ALPINE = {"fun": aj.objectives.alpine, "x0": np.full(12, 6.0), "steps": 50_000}

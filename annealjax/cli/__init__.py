@@ -10,7 +10,7 @@ from typing import Annotated
 
 import typer
 
-from annealjax.cli import bundled
+from annealjax.study import bundled
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 

@@ -6,12 +6,12 @@ import time
 import jax
 from rich.console import Console
 
+from annealjax import limits
 from annealjax.cli import report
-from annealjax.cli.study import Study
-from annealjax.engine import limits
-from annealjax.engine.progress import Progress
-from annealjax.studies import dataset
-from annealjax.studies.planned import Sweep
+from annealjax.progress import Progress
+from annealjax.study.study import Study
+from annealjax.sweeps import dataset
+from annealjax.sweeps.plan import Sweep
 
 _TIMED_SECONDS = 0.1
 
@@ -19,18 +19,18 @@ _TIMED_SECONDS = 0.1
 def disk(study: Study, name: str) -> int:
     """The bytes of a sweep's blocks and of the netCDF file made from them, with its retest."""
     sweeps = [study.sweeps[name], study.tests.get(name)]
-    return 2 * sum(sweep.outline.size for sweep in sweeps if sweep)
+    return 2 * sum(sweep.schema.size for sweep in sweeps if sweep)
 
 
 def show(console: Console, study: Study) -> None:
     """A row for each sweep, and the totals."""
     rows, total = [], 0.0
     for name, sweep in study.sweeps.items():
-        partition, retest = sweep.outline.partition, study.tables[name].setup.retest
+        partition, retest = sweep.schema.partition, study.tables[name].setup.retest
         with study.explaining(study.tables[name].where), jax.enable_x64(sweep.x64):
             seconds = _seconds(sweep, sweep.work + (retest.replicas * sweep.steps if retest else 0))
         total += seconds
-        held = min(sweep.outline.size, dataset.most_in_memory())
+        held = min(sweep.schema.size, dataset.most_in_memory())
         rows.append(
             {
                 "sweep": name,
@@ -50,7 +50,7 @@ def show(console: Console, study: Study) -> None:
 def _seconds(sweep: Sweep, work: int) -> float:
     """Compile each batch, and time a moment of it."""
     seconds = 0.0
-    for batch, backend in enumerate(sweep.outline.texts["backend"]):
+    for batch, backend in enumerate(sweep.schema.texts["backend"]):
         started, quiet = time.perf_counter(), Progress("", 0, show=False)
         sweep.sample(batch).advance(sweep.steps, backend, quiet, seconds=0)
         compiled = time.perf_counter()

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 
-from annealjax.studies.durable import Shard
+from annealjax.sweeps.storage.stored_sweep import Shard
 
 
 class Role(NamedTuple):

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from annealjax.cli.user_code import UserCode
 from annealjax.optimize.minimize import minimize
+from annealjax.study.user_code import UserCode
 
 
 def run(

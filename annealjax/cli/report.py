@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from annealjax.studies import summary
+from annealjax.sweeps import summary
 
 SUMMARY = "summary.csv"
 _BEST_CELLS = 5

@@ -10,16 +10,17 @@ import matplotlib.pyplot as plt
 import xarray as xr
 from rich.console import Console
 
-from annealjax.cli import estimate, figures, report
-from annealjax.cli.folder import Folder
+from annealjax.cli import estimate, report
 from annealjax.cli.hosts import Role
-from annealjax.cli.study import Study
-from annealjax.cli.tuned import TunedSweep
-from annealjax.engine.progress import Progress
 from annealjax.files import file_name
-from annealjax.studies import durable, identity
-from annealjax.studies.durable import Durable
-from annealjax.studies.planned import Sweep
+from annealjax.progress import Progress
+from annealjax.study import figures
+from annealjax.study.folder import Folder
+from annealjax.study.study import Study
+from annealjax.study.tuned import TunedSweep
+from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.storage import identity, stored_sweep
+from annealjax.sweeps.storage.stored_sweep import StoredSweep
 
 
 def run(name_or_path: str, out: Path | None, overwrite: bool, dry: bool, role: Role) -> None:
@@ -30,7 +31,7 @@ def run(name_or_path: str, out: Path | None, overwrite: bool, dry: bool, role: R
     folder = Folder(out or Path("results", study.path.stem))
     study.check()
     new = [name for name in study.sweeps if not folder.store_of(name).exists()]
-    durable.check_disk(folder.path, sum(estimate.disk(study, name) for name in new))
+    stored_sweep.check_disk(folder.path, sum(estimate.disk(study, name) for name in new))
     if dry:
         estimate.show(console, study)
         folder.in_the_way(study, [*pictures, report.SUMMARY], overwrite)
@@ -38,7 +39,7 @@ def run(name_or_path: str, out: Path | None, overwrite: bool, dry: bool, role: R
     folder.claim(study, [*pictures, report.SUMMARY], overwrite)
     # The rounds of a tuning search follow from each other, so it has no blocks to store.
     stores = {
-        name: Durable(sweep, folder.store_of(name))
+        name: StoredSweep(sweep, folder.store_of(name))
         for name, sweep in study.sweeps.items()
         if not isinstance(sweep, TunedSweep)
     }
@@ -64,7 +65,7 @@ def plot(path: Path) -> list[Path]:
     return _draw(study, {name: folder.load(name) for name in study.result_names}, folder)
 
 
-def _run_share(study: Study, stores: dict[str, Durable], role: Role, progress: Progress) -> int:
+def _run_share(study: Study, stores: dict[str, StoredSweep], role: Role, progress: Progress) -> int:
     """Run this process's blocks, if there are others. Returns how many it leaves to them."""
     if role.shard.stride == 1:
         return 0
@@ -72,12 +73,16 @@ def _run_share(study: Study, stores: dict[str, Durable], role: Role, progress: P
     for name, stored in stores.items():
         with study.explaining(study.tables[name].where):
             stored.fill(progress, role.shard.after(blocks))
-        blocks += stored.outline.partition.blocks
+        blocks += stored.schema.partition.blocks
     return 0 if role.finishes else sum(stored.blocks_left for stored in stores.values())
 
 
 def _results(
-    study: Study, stores: dict[str, Durable], folder: Folder, overwrite: bool, progress: Progress
+    study: Study,
+    stores: dict[str, StoredSweep],
+    folder: Folder,
+    overwrite: bool,
+    progress: Progress,
 ) -> Iterator[tuple[str, xr.Dataset]]:
     """Each named dataset, which is written as soon as it is complete."""
 
@@ -93,7 +98,7 @@ def _results(
             yield written(name, sweep, data)
             if setup.retest:
                 retest = sweep.retest(data, setup.retest.replicas, setup.key + 1)
-                stored = Durable(retest, folder.store_of(again), overwrite)
+                stored = StoredSweep(retest, folder.store_of(again), overwrite)
                 yield written(again, retest, stored.run(progress))
 
 

@@ -11,13 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from annealjax.engine import devices, table
+from annealjax import devices
+from annealjax.engine import table
 from annealjax.engine.backends import scan
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.plan import Plan
-from annealjax.engine.progress import Progress
 from annealjax.engine.replica import Replica, Row, Simulation
 from annealjax.methods import Constant, Logarithmic
+from annealjax.progress import Progress
 
 # Between chunks the progress bar moves and Ctrl-C is heard. Their length changes no result.
 _CHUNK_SECONDS = 0.3

@@ -10,16 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from annealjax import checks
-from annealjax.engine import cells, chunks, limits, noise, starts
+from annealjax import checks, limits, noise
+from annealjax.engine import chunks, starts
 from annealjax.engine.backends import choice
 from annealjax.engine.plan import Plan, plan_for
-from annealjax.engine.positions import Layout
 from annealjax.engine.problem import Problem, simulation_of, state_at_rest
-from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record, shaped_state
 from annealjax.engine.replica import Replica, Simulation
+from annealjax.loops import cells
 from annealjax.methods import Annealer
+from annealjax.problem.positions import Layout
+from annealjax.progress import Progress
 
 # A replica holds at least a position, a gradient and a best position, before and after a run.
 _LEAST_VECTORS = 6

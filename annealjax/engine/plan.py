@@ -7,9 +7,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from annealjax.engine import cells, table
+from annealjax.engine import table
 from annealjax.engine.replica import Replica, Simulation
 from annealjax.fused import Buffer, Loop
+from annealjax.loops import cells
 
 _TABLE_NUMBERS = 2**20
 _LONGEST_WINDOW = 4096
@@ -18,7 +19,9 @@ _LONGEST_WINDOW = 4096
 class Plan:
     """The per-replica step as a `Loop`, and the size of its table of coefficients."""
 
-    def __init__(self, structure: Any, buffers: tuple[Buffer, ...], recipe: table.Recipe) -> None:
+    def __init__(
+        self, structure: Any, buffers: tuple[Buffer, ...], recipe: table.TableSpec
+    ) -> None:
         self.recipe = recipe
         self._buffers = buffers
         self._structure = structure
@@ -59,13 +62,13 @@ def plan_for(simulation: Simulation, replicas: Replica, cell_count: int) -> Plan
     """The plan of a run, shared with every run that differs only in its numbers."""
     state = [Buffer("state", leaf.shape[:-1], leaf.dtype) for leaf in jax.tree.leaves(replicas)]
     structure = jax.tree.structure((replicas, simulation), is_leaf=cells.is_per_cell)
-    recipe = table.Recipe.of(simulation, len(replicas.best_position), cell_count)
+    recipe = table.TableSpec.of(simulation, len(replicas.best_position), cell_count)
     buffers = (*state, *_describe("constant", simulation))
     return _cached_plan(structure, buffers, recipe, jax.enable_x64.value)
 
 
 @lru_cache(maxsize=128)
-def _cached_plan(structure: Any, buffers: tuple, recipe: table.Recipe, _x64: bool) -> Plan:
+def _cached_plan(structure: Any, buffers: tuple, recipe: table.TableSpec, _x64: bool) -> Plan:
     return Plan(structure, buffers, recipe)
 
 

@@ -7,13 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from annealjax.engine import cells
-from annealjax.engine.objective import Objective
-from annealjax.engine.positions import Layout
 from annealjax.engine.record import Record, Recorder, Snapshot
 from annealjax.engine.replica import Simulation
-from annealjax.engine.walls import Walls
+from annealjax.loops import cells
 from annealjax.methods import Annealer
+from annealjax.problem.bounds import Walls
+from annealjax.problem.objective import Objective
+from annealjax.problem.positions import Layout
 
 
 @dataclasses.dataclass(frozen=True)

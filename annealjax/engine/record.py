@@ -12,7 +12,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks, tracing
-from annealjax.engine.positions import Layout
+from annealjax.problem.positions import Layout
 
 
 class Snapshot(NamedTuple):

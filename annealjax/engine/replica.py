@@ -8,12 +8,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from annealjax.engine import noise
+from annealjax import noise
 from annealjax.engine.divergence import Budget, Point
-from annealjax.engine.objective import Objective
 from annealjax.engine.record import Recorder, Snapshot, Tally
-from annealjax.engine.walls import Walls
 from annealjax.methods.annealer import Annealer, Coefficients
+from annealjax.problem.bounds import Walls
+from annealjax.problem.objective import Objective
 
 
 class Replica(NamedTuple):

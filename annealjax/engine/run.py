@@ -14,9 +14,9 @@ from annealjax import checks
 from annealjax.engine.backends import choice
 from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.problem import Problem
-from annealjax.engine.progress import Progress
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer
+from annealjax.progress import Progress
 
 
 class Run(eqx.Module):

@@ -9,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import checks
-from annealjax.engine import cells, limits, noise, shielding
-from annealjax.engine.positions import Layout
+from annealjax import checks, limits, noise
+from annealjax.engine import masked_jvp
 from annealjax.engine.replica import Replica, Simulation
+from annealjax.loops import cells
+from annealjax.problem.positions import Layout
 
 
 class Starts(NamedTuple):
@@ -83,7 +84,7 @@ def begin(
         simulation, stream = shared
         position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], starts)
         key = noise.replica_key(words, numbers[replica], stream)
-        started = shielding.shielded(Simulation.start)(simulation, key, position, state)
+        started = masked_jvp.shielded(Simulation.start)(simulation, key, position, state)
         observation = simulation.recorder.observation
         return started, observation and observation(simulation.first_snapshot(started))
 

@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax.engine import cells
 from annealjax.engine.replica import Row, Simulation
+from annealjax.loops import cells
 from annealjax.methods import Annealer
 
 
-class Recipe(NamedTuple):
+class TableSpec(NamedTuple):
     """What shapes a table, apart from the annealer and the number of rows."""
 
     dimension: int
@@ -21,12 +21,12 @@ class Recipe(NamedTuple):
     for_snapshots: bool
 
     @classmethod
-    def of(cls, simulation: Simulation, dimension: int, cell_count: int) -> "Recipe":
+    def of(cls, simulation: Simulation, dimension: int, cell_count: int) -> "TableSpec":
         """The recipe for a run."""
         return cls(dimension, cell_count, simulation.recorder.takes_snapshots)
 
 
-def row(annealer: Annealer, step: Array, recipe: Recipe) -> Row:
+def row(annealer: Annealer, step: Array, recipe: TableSpec) -> Row:
     """One step's row. If the annealer varies over cells, so does all of the row but its step."""
 
     def one_cell(annealer: Annealer) -> Any:
@@ -40,7 +40,7 @@ def row(annealer: Annealer, step: Array, recipe: Recipe) -> Row:
 
 
 @partial(jax.jit, static_argnums=(2, 3))
-def tabulate(annealer: Annealer, first_step: Any, length: int, recipe: Recipe) -> Row:
+def tabulate(annealer: Annealer, first_step: Any, length: int, recipe: TableSpec) -> Row:
     """The rows of `length` steps, stacked."""
     steps = first_step + jnp.arange(length, dtype=np.int32)
     return jax.vmap(lambda step: row(annealer, step, recipe))(steps)

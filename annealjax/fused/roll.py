@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from annealjax.fused import jaxprs, movement, reductions, stages, survey
+from annealjax import jaxprs
+from annealjax.fused import movement, reductions, stages, survey
 from annealjax.fused.scalar import convert
 from annealjax.fused.stager import Stager, expression, repeated, selected
 from annealjax.fused.stages import Memory, Repeat, Stage, View, numbered

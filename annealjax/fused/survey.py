@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from jax.extend import core
 
-from annealjax.fused import elementwise, jaxprs, movement, reductions
+from annealjax import jaxprs
+from annealjax.fused import elementwise, movement, reductions
 
 _TYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 # The instructions around one loop of a rolled kernel.

@@ -11,7 +11,8 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from annealjax.fused import elementwise, jaxprs, movement, reductions
+from annealjax import jaxprs
+from annealjax.fused import elementwise, movement, reductions
 from annealjax.fused.scalar import FOLDS, Graph
 
 Array = np.ndarray

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from annealjax.engine import barrier, devices, limits, noise
+from annealjax import devices, limits, noise
+from annealjax.loops import barrier
 
 Shape = tuple[int, ...]
 

@@ -11,7 +11,7 @@ import optax
 from jax import Array
 from optax import GradientTransformationExtraArgs as Optimizer
 
-from annealjax.engine import noise
+from annealjax import noise
 from annealjax.engine.problem import check_annealer
 from annealjax.methods import Annealer
 from annealjax.methods.annealer import Coefficients

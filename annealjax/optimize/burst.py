@@ -11,10 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import methods
-from annealjax.engine import noise
+from annealjax import methods, noise
 from annealjax.methods.annealer import AnnealerState
-from annealjax.optimize.terrain import Terrain, dot
+from annealjax.optimize.terrain import ScaledObjective, dot
 
 _ANNEALER = methods.ksa(step_size=1.0, temperature=1.0, friction=0.02, damping="constant")
 # The angle through which a step turns the vibrations that it feels. At 2 they would blow up.
@@ -32,7 +31,7 @@ def state_shapes(dimension: int, dtype: np.dtype) -> dict[str, Any]:
     return floats | {"key": jax.ShapeDtypeStruct((2,), np.uint32)}
 
 
-def step(terrain: Terrain, count: Array, lane: dict[str, Array]) -> dict[str, Array]:
+def step(terrain: ScaledObjective, count: Array, lane: dict[str, Array]) -> dict[str, Array]:
     """Evaluate the trial point and step on from it, or turn back if it is not finite."""
     value, slope = terrain.evaluate(lane["trial"])
     sound = (count == 0) | (value < jnp.inf)

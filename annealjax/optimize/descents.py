@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from annealjax.optimize import lanes, quench
-from annealjax.optimize.ledger import Ledger
+from annealjax.optimize.ledger import SearchState
 from annealjax.optimize.minima import Minima
-from annealjax.optimize.terrain import Terrain
+from annealjax.optimize.terrain import ScaledObjective
 
 # A quench's tolerance, as a share of the gap from the best value to the batch's lower quartile.
 _PRECISION = 5e-5
@@ -18,7 +18,7 @@ _QUORUM = 0.75
 class Descents:
     """The lanes that quench."""
 
-    def __init__(self, program: lanes.Program, count: int, ledger: Ledger) -> None:
+    def __init__(self, program: lanes.Program, count: int, ledger: SearchState) -> None:
         self.lanes, self.ledger = lanes.Lanes(program, count), ledger
         self.most_steps = min(100 + 6 * program.shapes["trial"].shape[0], 4000)
         self.tolerance, self._stride = 0.0, 12
@@ -28,7 +28,7 @@ class Descents:
         """Values of the last batch that are closer than this may be of one minimum."""
         return 10 * self.tolerance
 
-    def rank(self, terrain: Terrain, points: np.ndarray, record: float) -> Minima:
+    def rank(self, terrain: ScaledObjective, points: np.ndarray, record: float) -> Minima:
         """The minima below some points. `record` is the value that they are trying to beat."""
         self.lanes["trial"], step = points, 0
         while step < self.most_steps:
@@ -46,7 +46,7 @@ class Descents:
         self.ledger.check()
         return found
 
-    def polish(self, terrain: Terrain, points: np.ndarray, wait_for_all: bool) -> Minima:
+    def polish(self, terrain: ScaledObjective, points: np.ndarray, wait_for_all: bool) -> Minima:
         """The points that converge to full precision, and the first one in any case."""
         self.lanes["trial"], step, self._stride = points, 0, 16
         while True:
@@ -56,14 +56,14 @@ class Descents:
                 settled[0] = True
                 return self._reached(len(points)).at(settled)
 
-    def glance(self, terrain: Terrain, points: np.ndarray) -> np.ndarray:
+    def glance(self, terrain: ScaledObjective, points: np.ndarray) -> np.ndarray:
         """The values at some points, any of which may become the best so far."""
         self.lanes["trial"] = points
         values = self._take(terrain, range(1), len(points))
         self.ledger.check()
         return values
 
-    def probe(self, terrain: Terrain, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def probe(self, terrain: ScaledObjective, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The values and scaled gradients at any number of points."""
         parts = []
         for batch in np.split(points, range(self.lanes.count, len(points), self.lanes.count)):
@@ -74,14 +74,14 @@ class Descents:
         values, slopes = map(np.concatenate, zip(*parts, strict=True))
         return values, slopes
 
-    def _advance(self, terrain: Terrain, tolerance: float, step: int, count: int) -> Any:
+    def _advance(self, terrain: ScaledObjective, tolerance: float, step: int, count: int) -> Any:
         """Take some steps. Returns the step reached, the values, and which have converged."""
         steps = range(step, step + min(self._stride, self.lanes.longest))
         tolerant = terrain._replace(tolerance=terrain.scale.dtype.type(tolerance))
         values = self._take(tolerant, steps, count)
         return steps.stop, values, self.lanes.read("quiet", count) >= quench.QUIET_STEPS
 
-    def _take(self, terrain: Terrain, steps: range, count: int) -> np.ndarray:
+    def _take(self, terrain: ScaledObjective, steps: range, count: int) -> np.ndarray:
         """The values after some steps, with the best of them in the ledger."""
         self.lanes.advance(terrain, steps, count)
         values, ledger = self.lanes.read("value", count), self.ledger

@@ -9,9 +9,10 @@ import jax
 import numpy as np
 from jax import lax
 
-from annealjax.engine import cells, cores, devices
-from annealjax.engine.backends import choice, lanewise, scan, tiled
+from annealjax import devices
+from annealjax.engine.backends import choice, scan, tiled
 from annealjax.fused import Buffer, Loop, cpu
+from annealjax.loops import cells, cores, lanewise
 
 # `step(constants, count, state)` gives one lane's next state, a dict of arrays or of pytrees.
 Step = Callable[[Any, Any, dict[str, Any]], dict[str, Any]]

@@ -32,7 +32,7 @@ class Stop(Exception):
         self.ending = ending
 
 
-class Ledger:
+class SearchState:
     """The best point so far is always here, so a search can end at any moment."""
 
     def __init__(
@@ -41,7 +41,7 @@ class Ledger:
         target: float,
         started: float,
         seconds: float,
-        after_cycle: Callable[["Ledger"], None],
+        after_cycle: Callable[["SearchState"], None],
     ) -> None:
         self.position, self.value = start, np.inf
         self.target, self.after_cycle = target, after_cycle

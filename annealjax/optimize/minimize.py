@@ -9,10 +9,9 @@ import jax
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from annealjax import checks
-from annealjax.engine import noise
+from annealjax import checks, noise
 from annealjax.optimize import results
-from annealjax.optimize.ledger import Ending, Ledger, Stop
+from annealjax.optimize.ledger import Ending, SearchState, Stop
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scipy_method import also_a_scipy_method
 from annealjax.optimize.search import Effort, Search
@@ -76,7 +75,7 @@ def minimize(
         watch = functools.partial(
             _watch, task, callback, cycles, jax.enable_x64.value, callers_state
         )
-        ledger = Ledger(task.space.start, goal, started, seconds, watch)
+        ledger = SearchState(task.space.start, goal, started, seconds, watch)
         with jax.enable_x64(task.is_wide):
             ending, found = _finish(Search(task.terrain, task.space, effort, generator, ledger))
     return results.final(task, ledger, ending, found)
@@ -102,7 +101,7 @@ def _generator(rng: Any) -> np.random.Generator:
 
 
 def _watch(
-    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, ledger: Ledger
+    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, ledger: SearchState
 ) -> None:
     """After a cycle, run the callback under the caller's own settings."""
     if callback is not None:

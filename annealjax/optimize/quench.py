@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax.optimize.terrain import Terrain, dot
+from annealjax.optimize.terrain import ScaledObjective, dot
 
 QUIET_STEPS = 4
 """A lane has converged once this many steps in a row have promised less than the tolerance."""
@@ -40,7 +40,7 @@ def state_shapes(dimension: int, dtype: np.dtype) -> dict[str, Any]:
     }
 
 
-def step(terrain: Terrain, count: Array, lane: dict[str, Any]) -> dict[str, Any]:
+def step(terrain: ScaledObjective, count: Array, lane: dict[str, Any]) -> dict[str, Any]:
     """Evaluate the trial point, keep it if it is lower, learn from it, and propose the next."""
     first = count == 0
     value, slope = terrain.evaluate(lane["trial"])
@@ -76,7 +76,7 @@ def _learn(lane: dict, first: Array, move: Array, slope: Array, trusted: Array) 
     }
 
 
-def _next_trial(terrain: Terrain, lane: dict[str, Array]) -> Array:
+def _next_trial(terrain: ScaledObjective, lane: dict[str, Array]) -> Array:
     position, slope, walls = lane["position"], lane["slope"], terrain.walls
     held: Any = False
     if walls is not None:

@@ -3,18 +3,18 @@
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from annealjax.optimize.ledger import Ending, Ledger
+from annealjax.optimize.ledger import Ending, SearchState
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.task import Task
 
 
-def progress(task: Task, ledger: Ledger) -> OptimizeResult:
+def progress(task: Task, ledger: SearchState) -> OptimizeResult:
     """The best point so far, and the work done."""
     x, count = task.layout.unflatten(ledger.position.copy()), ledger.evaluations
     return OptimizeResult(x=x, fun=float(ledger.value), nit=ledger.cycles, nfev=count, njev=count)
 
 
-def final(task: Task, ledger: Ledger, ending: Ending, found: Minima) -> OptimizeResult:
+def final(task: Task, ledger: SearchState, ending: Ending, found: Minima) -> OptimizeResult:
     """The same with the minima that were found, and why the search ended."""
     if len(found.values):
         ledger.position, ledger.value = found.positions[0], found.values[0]

@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from annealjax.engine import devices
+from annealjax import devices
 from annealjax.optimize import burst, cloud, lanes, minima, moves, quench
 from annealjax.optimize.descents import Descents
-from annealjax.optimize.ledger import Ending, Ledger, Stop
+from annealjax.optimize.ledger import Ending, SearchState, Stop
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.space import Rng, Space
-from annealjax.optimize.terrain import Terrain
+from annealjax.optimize.terrain import ScaledObjective
 from annealjax.optimize.walkers import Walkers
 
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
@@ -39,7 +39,7 @@ class Search:
     """Runs until it raises `Stop`. What it finds goes into the ledger."""
 
     def __init__(
-        self, terrain: Terrain, space: Space, effort: Effort, rng: Rng, ledger: Ledger
+        self, terrain: ScaledObjective, space: Space, effort: Effort, rng: Rng, ledger: SearchState
     ) -> None:
         self.terrain, self.space, self.effort = terrain, space, effort
         self.rng, self.ledger = rng, ledger
@@ -165,7 +165,7 @@ class Search:
         free = stretch[self.space.reach > 0]
         self.stretch = np.clip(stretch - (np.median(free) if len(free) else 0), -20, 3)
 
-    def _scaled(self) -> Terrain:
+    def _scaled(self) -> ScaledObjective:
         scale = self.space.reach * np.exp(self.stretch)
         return self.terrain._replace(scale=scale.astype(self.space.start.dtype))
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from annealjax.engine.walls import Walls
+from annealjax.problem.bounds import Walls
 
 Rng = np.random.Generator
 

@@ -8,19 +8,19 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from annealjax import checks, tracing
-from annealjax.engine import devices, walls
-from annealjax.engine.objective import Objective
-from annealjax.engine.positions import Layout
+from annealjax import checks, devices, tracing
 from annealjax.optimize.space import Space
-from annealjax.optimize.terrain import Terrain
+from annealjax.optimize.terrain import ScaledObjective
+from annealjax.problem.bounds import Walls, position_for
+from annealjax.problem.objective import Objective
+from annealjax.problem.positions import Layout
 
 
 class Task(NamedTuple):
     """What to minimise, and where."""
 
     layout: Layout
-    terrain: Terrain
+    terrain: ScaledObjective
     space: Space
 
     @property
@@ -79,9 +79,9 @@ def _check_indices(task: Task) -> None:
 def _in_precision(kind: type, fun: Any, bounds: Any, x0: Any, args: Any) -> Task:
     dtype: np.dtype = np.dtype(kind)
     with jax.enable_x64(dtype == np.float64):
-        example = walls.position_for(bounds) if x0 is None else x0
+        example = position_for(bounds) if x0 is None else x0
         layout = dataclasses.replace(Layout.of(example), dtype=dtype)
-        box = None if bounds is None else walls.Walls.of(bounds, layout)
+        box = None if bounds is None else Walls.of(bounds, layout)
         start = layout.flatten("x0", example)
         if not np.isfinite(start).all():
             raise ValueError("x0 must be finite")
@@ -89,5 +89,5 @@ def _in_precision(kind: type, fun: Any, bounds: Any, x0: Any, args: Any) -> Task
             start = start.clip(*box) if x0 is None else start
             box.check_inside("x0", start)
         space = Space(box, start, has_start=x0 is not None)
-        terrain = Terrain(Objective.of(fun, layout, args), box, space.reach, dtype.type(0))
+        terrain = ScaledObjective(Objective.of(fun, layout, args), box, space.reach, dtype.type(0))
         return Task(layout, terrain, space)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from annealjax.engine.objective import Objective
-from annealjax.engine.walls import Walls
+from annealjax.problem.bounds import Walls
+from annealjax.problem.objective import Objective
 
 
-class Terrain(NamedTuple):
+class ScaledObjective(NamedTuple):
     """The objective, its box, and the units in which lanes measure their steps."""
 
     objective: Objective

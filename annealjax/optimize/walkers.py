@@ -3,10 +3,10 @@
 import numpy as np
 
 from annealjax.optimize import lanes, minima
-from annealjax.optimize.ledger import Ledger
+from annealjax.optimize.ledger import SearchState
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.space import Rng
-from annealjax.optimize.terrain import Terrain
+from annealjax.optimize.terrain import ScaledObjective
 
 _HEATING = 1.3
 _FASTEST = 0.1
@@ -18,7 +18,7 @@ _UPHILL_SHARE = 0.25
 class Walkers:
     """The lanes that run the dynamics, and the minimum at which each one rests."""
 
-    def __init__(self, program: lanes.Program, count: int, rng: Rng, ledger: Ledger) -> None:
+    def __init__(self, program: lanes.Program, count: int, rng: Rng, ledger: SearchState) -> None:
         self.lanes, self.count = lanes.Lanes(program, count), count
         self.rng, self.ledger = rng, ledger
         self.lanes["fastest"] = np.full(count, _FASTEST)
@@ -29,7 +29,7 @@ class Walkers:
         self.temperatures = temperature * np.exp(self.rng.normal(size=self.count))
         self.lanes["speed"] = np.full(self.count, _FASTEST / 100)
 
-    def burst(self, terrain: Terrain) -> np.ndarray:
+    def burst(self, terrain: ScaledObjective) -> np.ndarray:
         """Where a short run of the dynamics takes each walker."""
         self.lanes["trial"], self.lanes["temperature"] = self.homes.positions, self.temperatures
         self.lanes["velocity"] = self.rng.standard_normal(self.homes.positions.shape)

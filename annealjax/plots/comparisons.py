@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from annealjax.plots import style
 from annealjax.plots.curves import Curve, Results, curves
-from annealjax.studies.statistics import Z_95, count_transitions
+from annealjax.sweeps.statistics import Z_95, count_transitions
 
 
 def success_rates(results: xr.Dataset | dict[str, xr.Dataset], *, ax: Axes | None = None) -> Figure:

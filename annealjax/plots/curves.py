@@ -10,7 +10,7 @@ import xarray as xr
 from annealjax.engine.run import Run
 from annealjax.methods.factories import method_name
 from annealjax.plots import style
-from annealjax.studies import summary
+from annealjax.sweeps import summary
 
 Results = Run | xr.Dataset | Mapping[str, Run | xr.Dataset]
 

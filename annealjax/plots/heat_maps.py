@@ -15,7 +15,7 @@ from matplotlib.lines import Line2D
 
 from annealjax import checks
 from annealjax.plots import style
-from annealjax.studies import summary
+from annealjax.sweeps import summary
 
 _MOST_PANELS = 60
 _MARKS: dict[str, dict[str, Any]] = {

@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 from annealjax import checks
 from annealjax.plots import style
 from annealjax.plots.curves import Results, styled
-from annealjax.studies.statistics import wilson_interval
+from annealjax.sweeps.statistics import wilson_interval
 
 
 def failure_curves(

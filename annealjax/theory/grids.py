@@ -11,7 +11,7 @@ import xarray as xr
 from jax.experimental import checkify
 
 from annealjax import checks
-from annealjax.engine.objective import as_tuple, one_number
+from annealjax.problem.objective import as_tuple, one_number
 
 _DEFAULT_POINTS = {1: 100_001, 2: 501, 3: 101}
 _BATCH = 2**16

@@ -36,8 +36,8 @@ COMMAND = """
 import signal
 signal.signal(signal.SIGINT, signal.default_int_handler)
 from annealjax import cli
-from annealjax.studies import durable
-durable.CHECKPOINT_SECONDS = 0.03
+from annealjax.sweeps.storage import stored_sweep
+stored_sweep.CHECKPOINT_SECONDS = 0.03
 cli.main()
 """
 

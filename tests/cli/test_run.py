@@ -13,9 +13,10 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import annealjax as aj
-from annealjax.cli import app, bundled
-from annealjax.cli.study import Study
-from annealjax.engine.progress import Progress
+from annealjax.cli import app
+from annealjax.progress import Progress
+from annealjax.study import bundled
+from annealjax.study.study import Study
 
 STUDY = """
 objective = "double_well"
@@ -195,7 +196,7 @@ def test_the_wheel_finds_a_bundled_study_outside_the_checkout(tmp_path):
     build = [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path]
     subprocess.run(build, cwd=root, check=True, capture_output=True)
     shutil.unpack_archive(next(tmp_path.glob("*.whl")), tmp_path, "zip")
-    script = "from annealjax.cli.study import Study; print(Study.open('Alpine').path)"
+    script = "from annealjax.study.study import Study; print(Study.open('Alpine').path)"
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert Path(found.strip()) == tmp_path / "annealjax/configs/alpine.toml"
 

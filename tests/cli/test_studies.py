@@ -9,8 +9,9 @@ import xarray as xr
 from typer.testing import CliRunner
 
 import annealjax as aj
-from annealjax.cli import app, bundled, figures
-from annealjax.cli.study import Study
+from annealjax.cli import app
+from annealjax.study import bundled, figures
+from annealjax.study.study import Study
 
 
 def invoke(*arguments):

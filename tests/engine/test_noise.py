@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import annealjax as aj
-from annealjax.engine import noise
+from annealjax import noise
 
 
 @pytest.fixture(scope="module")

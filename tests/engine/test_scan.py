@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import annealjax as aj
-from annealjax.engine.backends import lanewise
+from annealjax.loops import lanewise
 
 FUNCTIONS = "sin cos tan exp exp2 expm1 log log1p tanh sinh cosh asin acos asinh atanh".split()
 FUNCTIONS += "cbrt sqrt rsqrt erf erfc erf_inv lgamma digamma logistic".split()

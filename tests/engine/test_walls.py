@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import annealjax as aj
-from annealjax.engine.walls import Walls
+from annealjax.problem.bounds import Walls
 
 EIGHTHS = st.integers(-400, 400).map(lambda n: n / 8)
 

@@ -11,7 +11,7 @@ import pytest
 from jax import lax
 
 import annealjax as aj
-from annealjax.engine import devices
+from annealjax import devices
 from annealjax.engine.backends import choice, sharded
 from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.plan import plan_for
@@ -110,7 +110,7 @@ def test_accelerators_use_scan_unless_asked(platform, version, capability, fuses
 def test_four_devices_share_the_lanes_and_change_no_replica():
     script = """
 import jax, numpy as np, annealjax as aj
-from annealjax.engine import devices
+from annealjax import devices
 from annealjax.engine.backends import sharded
 from benchmarks import without_gpu
 

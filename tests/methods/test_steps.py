@@ -9,7 +9,7 @@ from oracles import Reference, dense_matrices
 from scipy import linalg
 
 import annealjax as aj
-from annealjax.engine import noise
+from annealjax import noise
 from annealjax.methods import METHODS
 
 RANDOM = np.random.default_rng(0)

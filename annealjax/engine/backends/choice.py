@@ -3,13 +3,14 @@
 import math
 from typing import Any, NamedTuple
 
-from annealjax.engine import cores, devices
+from annealjax import devices
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.backends.fused_cpu import FusedCpu
 from annealjax.engine.backends.sharded import FusedGpu, ShardedScan
 from annealjax.engine.backends.tiled import TiledScan
 from annealjax.engine.plan import Plan
 from annealjax.fused import Loop, cpu, processor
+from annealjax.loops import cores
 
 NAMES = ("auto", "fused", "scan")
 

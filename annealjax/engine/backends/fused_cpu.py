@@ -6,10 +6,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from annealjax.engine import cells, cores
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.replica import Replica, Row, Simulation
 from annealjax.fused import cpu
+from annealjax.loops import cells, cores
 
 
 class FusedCpu(Backend):

@@ -8,9 +8,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from annealjax.engine import barrier, cells, noise, shielding
-from annealjax.engine.backends import lanewise
+from annealjax import noise
+from annealjax.engine import masked_jvp
 from annealjax.engine.replica import Replica, Row, Simulation
+from annealjax.loops import barrier, cells, lanewise
 
 # The fewest lanes that XLA's CPU loops vectorise well.
 VECTOR = 32
@@ -39,8 +40,8 @@ class Lanes(NamedTuple):
         return lax.fori_loop(*rows, body, start)
 
     def _step(self, row: Row, replicas: Replica) -> Replica:
-        twin = _mapped(shielding.shielded(Simulation.step), cells.vmap_last)
-        step = shielding.differentiated_as(_mapped(Simulation.step, self._vmap), twin)
+        twin = _mapped(masked_jvp.shielded(Simulation.step), cells.vmap_last)
+        step = masked_jvp.differentiated_as(_mapped(Simulation.step, self._vmap), twin)
         return step(self.simulation, self.cell_of_lane, row, replicas, self._draw(row, replicas))
 
     def _draw(self, row: Row, replicas: Replica) -> noise.Pairs:

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from annealjax.engine import devices
+from annealjax import devices
 from annealjax.engine.backends import scan
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.plan import Plan

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 
 from annealjax import tracing
-from annealjax.engine import cores
 from annealjax.engine.backends.base import Backend
 from annealjax.engine.backends.scan import VECTOR, take_chunk
-from annealjax.engine.barrier import OLD_XLA
 from annealjax.engine.replica import Replica, Row, Simulation
 from annealjax.fused import Loop
+from annealjax.loops import cores
+from annealjax.loops.barrier import OLD_XLA
 
 # A tile's lanes times the operations of a step, such that its intermediates stay in cache.
 _TILE_OPERATIONS = 2**20

@@ -1,0 +1,1 @@
+"""Repeats any pure function of one lane over many lanes. It knows nothing of annealing."""

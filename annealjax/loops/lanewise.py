@@ -1,0 +1,70 @@
+"""A `vmap` that keeps lanes on the last axis of every intermediate value.
+
+`jax.vmap` moves them to the front at the first broadcast. XLA's CPU loops then run along a
+replica's few coordinates, and leave most of each vector register empty.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.extend import core
+
+from annealjax import jaxprs
+from annealjax.fused import elementwise
+
+
+class _Value(NamedTuple):
+    array: Any
+    has_lanes: bool
+
+
+def vmap_last(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`jax.vmap(function, in_axes=-1, out_axes=-1)`, laid out for vector registers."""
+
+    def mapped(*arguments: Any) -> Any:
+        examples = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[:-1], x.dtype), arguments)
+        jaxpr, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+        leaves = jax.tree.leaves(arguments)
+        lanes = leaves[0].shape[-1]
+        outputs = _run(jaxpr, [_Value(leaf, True) for leaf in leaves], lanes)
+        arrays = [_spread(v, a.shape, lanes) for v, a in zip(outputs, jaxpr.out_avals, strict=True)]
+        return jax.tree.unflatten(jax.tree.structure(shapes), arrays)
+
+    return mapped
+
+
+def _run(closed: Any, inputs: Sequence[_Value], lanes: int) -> list[_Value]:
+    def shared(value: Any, _type: Any = None) -> _Value:
+        return _Value(value, False)
+
+    return jaxprs.interpret(closed, inputs, shared, lambda eqn, xs: _equation(eqn, xs, lanes))
+
+
+def _equation(equation: core.JaxprEqn, inputs: list[_Value], lanes: int) -> list[_Value]:
+    name, arrays = equation.primitive.name, [value.array for value in inputs]
+    if not any(value.has_lanes for value in inputs):
+        return [_Value(array, False) for array in jaxprs.bind(equation, *arrays)]
+    if name == "jit":
+        return _run(jaxprs.callee(equation), inputs, lanes)
+    if _is_elementwise(equation):
+        result: Any = equation.outvars[0].aval
+        outputs = jaxprs.bind(equation, *(_spread(value, result.shape, lanes) for value in inputs))
+    else:
+        axes = tuple(-1 if value.has_lanes else None for value in inputs)
+        outputs = jax.vmap(lambda *xs: jaxprs.bind(equation, *xs), axes, -1)(*arrays)
+    return [_Value(array, True) for array in outputs]
+
+
+def _is_elementwise(equation: core.JaxprEqn) -> bool:
+    types: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
+    if equation.primitive.name == "bitcast_convert_type":
+        return types[0].shape == types[1].shape
+    return equation.primitive.name in elementwise.RULES
+
+
+def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> Array:
+    array = value.array if value.has_lanes else jnp.expand_dims(value.array, -1)
+    return jnp.broadcast_to(array, (*shape, lanes))

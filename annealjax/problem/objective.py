@@ -1,0 +1,100 @@
+"""The user's objective as a function of the flat position."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax import tracing
+from annealjax.loops import cells
+from annealjax.problem.positions import Layout
+
+
+class Objective(eqx.Module):
+    """A traced objective with its `args`, whose numbers may change without recompiling."""
+
+    function: tracing.Traced
+    args: Any
+    includes_gradient: bool = eqx.field(static=True)
+
+    @classmethod
+    def of(cls, fun: Callable[..., Any], layout: Layout, args: Any) -> "Objective":
+        """Trace `fun(x, *args)`."""
+        if not callable(fun):
+            raise TypeError(f"fun must be a function, got {fun!r}")
+        arrays = jax.tree.map(
+            lambda x: _as_input(x, layout.dtype), as_tuple(args), is_leaf=_is_module
+        )
+        data, fixed = eqx.partition(arrays, eqx.is_array)
+        fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
+
+        def value(flat: Array, data: Any) -> Array:
+            return one_number(fun(layout.unflatten(flat), *eqx.combine(data, fixed)), layout.dtype)
+
+        examples = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype), cells.at_cell(data, 0)
+        function = tracing.trace("the objective", value, *examples)
+        # Custom rules are part of what the objective means, so they are traced with it.
+        includes_gradient = function.has_custom_derivatives
+        if includes_gradient:
+            function = tracing.trace("the objective", jax.value_and_grad(value), *examples)
+        return cls(function, data, includes_gradient)
+
+    def value_and_gradient(self, position: Array) -> tuple[Array, Array]:
+        """U and ∇U."""
+        function = self.function if self.includes_gradient else jax.value_and_grad(self.function)
+        return function(position, self.args)
+
+
+def as_tuple(args: Any) -> tuple:
+    """As in scipy, `args` that is not a tuple is one argument."""
+    return args if type(args) is tuple else (args,)
+
+
+def _is_module(node: Any) -> bool:
+    return isinstance(node, eqx.Module)
+
+
+def _as_input(node: Any, precision: np.dtype) -> Any:
+    """Numbers become arrays, so that they are inputs of the compiled code and not part of it."""
+    if _is_module(node):
+        # As under equinox's own transformations, a module's flags and sizes stay fixed.
+        return jax.tree.map(lambda leaf: _narrowed(leaf) if eqx.is_array(leaf) else leaf, node)
+    if isinstance(node, float):
+        return np.asarray(node, precision)
+    return _narrowed(node) if isinstance(node, int | np.ndarray | np.generic) else node
+
+
+def _narrowed(value: Any) -> Any:
+    """A copy in the type that JAX computes with, unless that would change its meaning."""
+    if isinstance(value, np.ma.MaskedArray):
+        raise TypeError("JAX ignores the mask of a masked array in args; pass array.compressed()")
+    if isinstance(value, jax.Array) or np.asarray(value).dtype.kind not in "biufc":
+        return value
+    array = np.asarray(value)
+    narrow = array.astype(jax.dtypes.canonicalize_dtype(array.dtype))
+    if array.dtype.kind in "iu" and (narrow != array).any():
+        too_big = array[narrow != array][0]
+        raise ValueError(f"{too_big} in args does not fit {narrow.dtype}; pass it as a float")
+    return narrow
+
+
+def _without_cells(node: Any) -> Any:
+    return None if cells.is_per_cell(node) else node
+
+
+def one_number(value: Any, dtype: np.dtype) -> Array:
+    """What an objective returned, as a scalar of the given type."""
+    if isinstance(value, Array) and (value.shape, value.dtype, value.weak_type) == (
+        (),
+        dtype,
+        False,
+    ):
+        return value
+    if not eqx.is_array_like(value) or np.size(value) != 1 or jnp.iscomplexobj(value):
+        shown = jax.typeof(value).str_short() if eqx.is_array_like(value) else type(value).__name__
+        raise TypeError(f"the objective must return one real number, got {shown}")
+    return jnp.asarray(value, dtype).reshape(())

@@ -1,0 +1,1 @@
+"""Study files: from TOML to sweeps, and from their results to a folder of data and pictures."""

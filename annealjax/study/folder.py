@@ -1,0 +1,129 @@
+"""A study's folder of results: each sweep's blocks and netCDF file, and pictures."""
+
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import xarray as xr
+
+from annealjax import files
+from annealjax.files import file_name
+from annealjax.study.study import Study
+from annealjax.sweeps.storage import identity, loading, store, stored_sweep
+
+_MANIFEST = "study.json"
+
+
+class Folder:
+    """Writes each file whole or not at all, and never over another study's results unless asked."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._claimant: Study | None = None
+
+    def in_the_way(self, study: Study, extras: list[str], overwrite: bool) -> list[Path]:
+        """What a study would replace here. Unless that was asked for, anything is an error."""
+        clashes = [*self._other_studies(study, extras), *self._other_sweeps(study)]
+        if clashes and not overwrite:
+            what = clashes[0][1]
+            raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
+        return [path for path, _ in clashes]
+
+    def claim(self, study: Study, extras: list[str], overwrite: bool) -> None:
+        """Make this the folder for a study's datasets and for some other files of it."""
+        for path in self.in_the_way(study, extras, overwrite):
+            store.remove(path) if path.suffix == store.SUFFIX else path.unlink(missing_ok=True)
+        self.path.mkdir(parents=True, exist_ok=True)
+        place, sources = str(study.path.resolve()), study.code.digests
+        names = _file_names(study, extras)
+        manifest = {"study": study.text, "path": place, "sources": sources, "files": names}
+        text = json.dumps(manifest, indent=1, ensure_ascii=False)
+        self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
+        self._claimant = study
+        files.remove_abandoned(self.path)
+
+    def store_of(self, name: str) -> Path:
+        """Where a sweep's blocks go."""
+        return self.path / file_name(name, store.SUFFIX)
+
+    def study(self) -> Study:
+        """The study that was run here. Its plots may have been edited since, but nothing else."""
+        manifest = self._manifest()
+        if not manifest:
+            raise ValueError(f"{self.path} has no {_MANIFEST}, so no study was run there")
+        study = _stored(manifest)
+        with suppress(OSError, ValueError):
+            edited = Study(study.path)
+            study = study if edited.difference(study) else edited
+        study.expected_digests = manifest["sources"]
+        return study
+
+    def load(self, name: str) -> xr.Dataset:
+        """A finished sweep."""
+        if not self._dataset_of(name).is_file():
+            raise ValueError(f"{self._dataset_of(name)} is missing; run the study again")
+        return loading.opened(self._dataset_of(name))
+
+    def save(self, name: str, data: xr.Dataset) -> None:
+        """Store a finished sweep."""
+        self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
+
+    def write(self, name: str, writer: Callable[[Path], object]) -> Path:
+        """Write a file, unless another study has taken the folder since this one claimed it."""
+        if self._claimant and _difference(self._manifest(), self._claimant):
+            raise ValueError(f"another study has taken {self.path} while this one ran")
+        return files.write_whole(self.path / name, writer)
+
+    def _dataset_of(self, name: str) -> Path:
+        return self.path / file_name(name, ".nc")
+
+    def _manifest(self) -> dict:
+        path = self.path / _MANIFEST
+        if not path.is_file():
+            return {}
+        with suppress(ValueError, TypeError):
+            manifest = json.loads(path.read_bytes())
+            if {"study", "path", "sources", "files"} <= set(manifest):
+                return manifest
+        raise ValueError(f"{path} is damaged or not ours; remove it, or choose another folder")
+
+    def _other_studies(self, study: Study, extras: list[str]) -> Iterator[tuple[Path, str]]:
+        """The files of another study, or of nobody's. Stores of our names speak for themselves."""
+        earlier = self._manifest()
+        if difference := _difference(earlier, study):
+            what = f"the results of a different study, which differs in {difference}"
+            names = [*_file_names(study, extras), *earlier.get("files", [])]
+            own = list(map(self.store_of, study.result_names))
+            paths = [path for path in self.path.glob("*") if path.name in names]
+            for path in [*paths, *(path for path in store.stored(self.path) if path not in own)]:
+                yield path, what if earlier else path.name
+
+    def _other_sweeps(self, study: Study) -> Iterator[tuple[Path, str]]:
+        """Results under our names that came from other code or data, with their retests."""
+        for name, sweep in study.sweeps.items():
+            own, again = identity.of(sweep), name + study.RETEST
+            difference = stored_sweep.difference(self.store_of(name), own)
+            # A damaged dataset is simply written again.
+            with suppress(OSError), loading.opened(self._dataset_of(name)) as data:
+                stored = json.loads(data.attrs.get("identity", "null"))
+                difference = difference or (stored and identity.difference(stored, own))
+            for each in (name, again) if difference else ():
+                for path in self.store_of(each), self._dataset_of(each):
+                    yield path, f"the sweep {name!r} with {difference}"
+
+
+def _file_names(study: Study, extras: list[str]) -> list[str]:
+    return [*(file_name(name, ".nc") for name in study.result_names), *extras]
+
+
+def _stored(manifest: dict) -> Study:
+    return Study(Path(manifest["path"]), manifest["study"])
+
+
+def _difference(manifest: dict, study: Study) -> str:
+    if not manifest:
+        return "everything"
+    sources = manifest["sources"].values()
+    edited = [Path(path).name for path, new in study.code.digests.items() if new not in sources]
+    return _stored(manifest).difference(study) or ", ".join(edited)

@@ -1,0 +1,84 @@
+"""The problem that a study's setup keys describe."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import numpy as np
+
+from annealjax import checks, limits
+from annealjax.engine.problem import Problem
+from annealjax.objectives import OBJECTIVES, Benchmark
+from annealjax.problem.bounds import Walls
+from annealjax.problem.positions import Layout
+from annealjax.study.schema import Range, Setup, validated
+from annealjax.study.user_code import UserCode
+
+
+def from_setup(setup: Setup, code: UserCode) -> Problem:
+    """The objective, starts, bounds and records."""
+    fun, bounds = objective(setup.objective, code), setup.bounds
+    if isinstance(bounds, str):
+        checks.choice("bounds", bounds, ["domain"])
+        bounds = _domain(fun)
+    if isinstance(setup.start, str):
+        checks.choice("start", setup.start, ["uniform"])
+        x0, init = _uniform_start(_dimension(setup), _domain(fun) if bounds is None else bounds)
+    else:
+        x0, init = _fixed_start(setup), None
+    record = {key: _record_value(value, code) for key, value in (setup.record or {}).items()}
+    args = tuple(map(argument, setup.args))
+    return Problem(fun, x0, setup.replicas, setup.key, args, init, None, bounds, record)
+
+
+def objective(name: str, code: UserCode) -> Callable[..., Any]:
+    """A bundled objective by name, or a user's as `file.py:function`."""
+    if ":" in name or name.endswith(".py"):
+        return code.function(name)
+    return OBJECTIVES[checks.choice("objective", name.replace("-", "_"), OBJECTIVES)]
+
+
+def argument(value: Any) -> Any:
+    """One of `args`: a list of numbers is an array."""
+    return checks.real_array("a list in args", value) if isinstance(value, list) else value
+
+
+def _record_value(value: Any, code: UserCode) -> Any:
+    """A range, as for `at`, is rounded to whole steps."""
+    if isinstance(value, dict):
+        return np.round(validated(Range, value).values())
+    return code.resolved(value)
+
+
+def _domain(fun: Any) -> tuple[float, float]:
+    if not isinstance(fun, Benchmark):
+        raise ValueError("only bundled objectives have a domain; give bounds = [low, high]")
+    return fun.domain
+
+
+def _dimension(setup: Setup) -> int:
+    if setup.dimension is None:
+        raise ValueError("the key 'dimension' is missing, and start does not list the coordinates")
+    what, size = f"one replica of {setup.dimension:,} coordinates", 128 * setup.dimension
+    limits.check_fits(what, size, limits.host_memory(), "memory", "lower the dimension")
+    return setup.dimension
+
+
+def _fixed_start(setup: Setup) -> np.ndarray:
+    start = checks.real_array("start", setup.start)
+    if not start.ndim:
+        return np.full(_dimension(setup), start)
+    if setup.dimension not in (None, start.size):
+        raise ValueError(f"start has {start.size} coordinates, but dimension is {setup.dimension}")
+    return start
+
+
+def _uniform_start(dimension: int, bounds: Any) -> tuple[np.ndarray, Callable[..., Any]]:
+    lower, upper = Walls.of(bounds, Layout.of(np.zeros(dimension)))
+    if not np.isfinite(np.array([lower, upper])).all():
+        raise ValueError("start = 'uniform' needs finite bounds")
+
+    def uniform(key: jax.Array) -> jax.Array:
+        return jax.random.uniform(key, lower.shape, lower.dtype, lower, upper).clip(lower, upper)
+
+    return np.asarray(lower + upper) / 2, uniform

@@ -1,0 +1,37 @@
+"""A study's sweep that tunes its method first."""
+
+from typing import Any
+
+import jax
+import xarray as xr
+
+from annealjax.progress import Progress
+from annealjax.study import schema
+from annealjax.sweeps.plan import Sweep
+from annealjax.tuning.trials import Trial
+from annealjax.tuning.tune import Tuner
+
+
+class TunedSweep(Sweep):
+    """Its results are a sweep over the start and the tuned method, with the search's history."""
+
+    def __init__(self, options: schema.Tune, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        if self.grid.axes:
+            raise ValueError(
+                f"tune starts from one setting, but {self.grid.axes[0].name} has several"
+            )
+        trial = Trial(self.problem, self.steps, self.success or "value", self.backend)
+        self.tuner = Tuner(trial, self.grid.annealer, optimizer=None, **options.model_dump())
+
+    @property
+    def work(self) -> int:
+        return self.tuner.work + 2 * self.tuner.test_replicas * self.steps
+
+    def run(self, progress: Progress) -> xr.Dataset:
+        with jax.enable_x64(self.x64):
+            tuned = self.tuner.run(progress)
+        axes = {"method": {"start": self.grid.annealer, "tuned": tuned.annealer}}
+        # The search folds a round into its key, so the key itself is fresh noise.
+        comparison = self.varied(axes, replicas=self.tuner.test_replicas)
+        return comparison.run(progress).assign(tuned.history.data_vars)

@@ -1,0 +1,1 @@
+"""An ensemble for every cell of a grid of settings."""

@@ -1,0 +1,150 @@
+"""A sweep's results as a labelled `xarray.Dataset`, put together from its blocks."""
+
+import dataclasses
+import math
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+
+from annealjax import limits
+from annealjax.engine.record import Record
+from annealjax.sweeps.blocks import Partition
+from annealjax.sweeps.statistics import wilson_interval
+
+Arrays = Mapping[str, np.ndarray]
+"""One block's variables, each of shape (cells, replicas, ...)."""
+
+_POSITIONS = ("position", "best_position", "tail_mean")
+_BLANKS = {"f": np.nan, "c": np.nan, "i": -1}
+
+
+@dataclasses.dataclass(frozen=True)
+class DatasetSchema:
+    """All that a dataset holds but its replicas' numbers, in types that JSON can hold."""
+
+    partition: Partition
+    axes: list[dict[str, Any]]
+    """Each has a `name`, `labels`, their `dtype`, and whether it `is_numeric`."""
+    variables: dict[str, dict[str, Any]]
+    """Each has the `dims` and `shape` that follow the replica's, and a `dtype`."""
+    thinning: dict[str, Any]
+    """The record's `every` and `at`."""
+    criteria: list[str]
+    has_criterion_axis: bool
+    texts: dict[str, list[str]]
+    """Variables with one text for each batch."""
+    attributes: dict[str, Any]
+
+    @property
+    def size(self) -> int:
+        """The bytes of the replicas' numbers."""
+        lanes = self.partition.batches * self.partition.cells * self.partition.replicas
+        return lanes * bytes_for_a_lane(self.variables)
+
+    def place(self, number: int) -> tuple:
+        """Where a block lies in a variable that has been given a leading axis of 1."""
+        block = self.partition.block(number)
+        flat = {True: np.asarray(block.cells), False: np.full(len(block.cells), block.batch)}
+        indices = []
+        for axis in reversed(self.axes):
+            flat[axis["is_numeric"]], index = np.divmod(
+                flat[axis["is_numeric"]], len(axis["labels"])
+            )
+            indices.append(index)
+        replicas = slice(block.replicas.start, block.replicas.stop)
+        return np.zeros(len(block.cells), int), *reversed(indices), replicas
+
+
+def bytes_for_a_lane(variables: Mapping[str, Mapping[str, Any]]) -> int:
+    """What one replica of one cell adds to a dataset."""
+    return sum(math.prod(v["shape"]) * np.dtype(v["dtype"]).itemsize for v in variables.values())
+
+
+def named_leaves(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    """The arrays of a run's fields. Leaves of a pytree get dotted names."""
+    for path, leaf in jax.tree.leaves_with_path(fields):
+        yield jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "_"), leaf
+
+
+def described(name: str, leaf: Any, trace_points: int) -> dict[str, Any]:
+    """The entry in an schema for an array whose first axis is the lane."""
+    field, _, part = name.partition(".")
+    leading = {"step": trace_points} if field == "trace" else {}
+    shape = leaf.shape[1 + len(leading) :]
+    # All positions share their dimensions, so that they can be compared.
+    stem = ".".join(filter(None, ["coordinate", part])) if field in _POSITIONS else f"{name}.axis"
+    own = [stem] if len(shape) == 1 else [f"{stem}_{index}" for index in range(len(shape))]
+    return {
+        "dims": [*leading, *own],
+        "shape": [*leading.values(), *shape],
+        "dtype": str(leaf.dtype),
+    }
+
+
+def assembled(
+    schema: DatasetSchema, blocks: Iterable[tuple[int, Arrays | None]], spare: Path | None = None
+) -> xr.Dataset:
+    """The dataset of some numbered blocks. If it is large it is paged to the folder `spare`."""
+    grid = (*(len(axis["labels"]) for axis in schema.axes), schema.partition.replicas)
+    spare = spare if schema.size > most_in_memory() else None
+    arrays = {
+        name: _empty((*grid, *each["shape"]), each["dtype"], spare)
+        for name, each in schema.variables.items()
+    }
+    missing = np.zeros(grid, bool)
+    for number, block in blocks:
+        place = schema.place(number)
+        missing[None][place] = block is None
+        for name, array in arrays.items():
+            array[None][place] = _BLANKS.get(array.dtype.kind, 0) if block is None else block[name]
+    return _labelled(schema, arrays, missing)
+
+
+def most_in_memory() -> float:
+    """The bytes of stored results above which they are paged to disk."""
+    return limits.host_memory() / 4
+
+
+def _empty(shape: tuple[int, ...], dtype: str, spare: Path | None) -> np.ndarray:
+    if spare is None or not math.prod(shape):
+        return np.empty(shape, dtype)
+    with tempfile.TemporaryFile(dir=spare) as file:
+        return np.memmap(file, dtype, "w+", shape=shape)
+
+
+def _labelled(schema: DatasetSchema, arrays: Arrays, missing: np.ndarray) -> xr.Dataset:
+    coordinates: dict[str, Any] = {
+        a["name"]: np.array(a["labels"], a["dtype"]) for a in schema.axes
+    }
+    coordinates["replica"] = np.arange(schema.partition.replicas)
+    dims = list(coordinates)
+    variables = {name: ([*dims, *schema.variables[name]["dims"]], arrays[name]) for name in arrays}
+    if any("step" in each["dims"] for each in schema.variables.values()):
+        record = Record(trace=True, **schema.thinning)
+        coordinates["step"] = record.trace_steps(0, schema.attributes["steps"])
+    data = xr.Dataset(variables | {"missing": (dims, missing)}, coordinates)
+    data = data.assign(diverged_count=data["diverged"].sum("replica"))
+    if schema.criteria:
+        data = _with_success(data, schema.criteria, schema.has_criterion_axis)
+    across = {a["name"]: len(a["labels"]) for a in schema.axes if not a["is_numeric"]}
+    for name, texts in schema.texts.items():
+        data[name] = list(across), np.reshape(texts, list(across.values()))
+    return data.assign_attrs(schema.attributes, key=np.uint64(schema.attributes["key"]))
+
+
+def _with_success(data: xr.Dataset, fields: list[str], as_axis: bool) -> xr.Dataset:
+    """Gather the `success.FIELD` variables into one, and add each cell's rate and interval."""
+    names = [f"success.{field}" for field in fields]
+    success = data[names].to_dataarray("criterion").assign_coords(criterion=fields)
+    success = success.transpose(..., "criterion", "replica")
+    success = success if as_axis else success.squeeze("criterion", drop=True)
+    count, finished = success.sum("replica"), (~data["missing"]).sum("replica")
+    trials = finished.where(finished > 0)
+    low, high = wilson_interval(count, trials)
+    rates = {"success_rate": count / trials, "success_low": low, "success_high": high}
+    return data.drop_vars(names).assign(success=success, **rates)

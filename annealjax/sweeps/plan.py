@@ -1,0 +1,232 @@
+"""A sweep that has been checked and cut into blocks, and can run any one of them."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+import xarray as xr
+
+from annealjax import checks, limits
+from annealjax.engine import starts
+from annealjax.engine.backends import choice
+from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.problem import Problem, check_annealer
+from annealjax.engine.record import Record
+from annealjax.loops.cells import PerCell
+from annealjax.methods import Annealer
+from annealjax.problem.objective import as_tuple
+from annealjax.problem.positions import Layout
+from annealjax.progress import Progress
+from annealjax.sweeps import blocks, dataset, provenance, summary
+from annealjax.sweeps.axes import cell_count
+from annealjax.sweeps.dataset import Arrays, DatasetSchema
+from annealjax.sweeps.grid import Grid
+from annealjax.sweeps.success import Success
+
+# What a replica's value, flags and statistics take in memory, even if the rest is paged to disk.
+_LEAST_LANE_BYTES = 16
+# A block's state and trace are held a few times over: as started, in the backend, and as results.
+_COPIES = 4
+_MOST_SKETCHED_CELLS = 4096
+
+
+class Sweep:
+    """Its settings are all checked before any cell runs."""
+
+    def __init__(
+        self,
+        problem: Problem,
+        annealer: Annealer,
+        axes: Mapping[str, Any],
+        steps: int,
+        success: Any = None,
+        shared_noise: bool = True,
+        backend: str = "auto",
+        block_size: int | None = None,
+    ) -> None:
+        check_annealer(annealer)
+        self.problem, self.shared_noise, self.x64 = problem, shared_noise, jax.enable_x64.value
+        self.steps = checks.count("steps", steps)
+        self.backend = checks.choice("backend", backend, choice.NAMES)
+        self.block_size = None if block_size is None else checks.count("block_size", block_size)
+        self.layout, self.record = Layout.of(problem.x0), Record.of(problem.record)
+        self.replicas = starts.replica_count(self.layout, problem.init, problem.replicas)
+        self._check_size(cell_count(axes))
+        if checks.is_staging() or checks.is_traced((vars(problem), annealer, axes)):
+            raise TypeError("sweep returns a Dataset, so under jit, vmap or grad use anneal")
+        self.grid = Grid.of(problem.fun, annealer, as_tuple(problem.args), axes)
+        self.batches = list(self.grid.batches())
+        self.success = None if success is None else checks.options("success", Success, success)
+        if self.success:
+            self.success.check(self.layout, self.record)
+
+    def _check_size(self, cells: int) -> None:
+        limits.check_count("steps", self.steps)
+        what, size = f"{cells:,} cells of {self.replicas:,} replicas", cells * self.replicas
+        remedy = "lower replicas, or the number of values on an axis"
+        limits.check_fits(what, size * _LEAST_LANE_BYTES, limits.host_memory(), "memory", remedy)
+        if not self.shared_noise:
+            limits.check_count("cells with noise of their own", cells)
+
+    @property
+    def work(self) -> int:
+        """The replica-steps of the whole sweep."""
+        return self.schema.partition.blocks * self.schema.partition.lanes * self.steps
+
+    def varied(self, axes: Mapping[str, Any], **changes: Any) -> "Sweep":
+        """The sweep over other axes, with changes to its problem."""
+        options = self.steps, self.success, self.shared_noise, self.backend, self.block_size
+        with jax.enable_x64(self.x64):
+            problem = dataclasses.replace(self.problem, **changes)
+            return Sweep(problem, self.grid.annealer, axes, *options)
+
+    def one_cell(self, replicas: int) -> "Sweep":
+        """The first cell alone, which has the sizes of any other."""
+        return self.varied(
+            {axis.name: axis.values[:1] for axis in self.grid.axes}, replicas=replicas
+        )
+
+    def retest(self, data: xr.Dataset, replicas: int, key: Any) -> "Sweep":
+        """The best cell of this sweep's results alone, on new noise.
+
+        A cell that was picked for its score owes some of that score to luck; this one does not.
+        """
+        [best] = summary.ranked_cells(data).head(1).to_dict("records")
+        axes = {axis.name: {best[axis.name]: axis.at(best[axis.name])} for axis in self.grid.axes}
+        return self.varied(axes, replicas=replicas, key=key)
+
+    @cached_property
+    def sketches(self) -> list[Ensemble]:
+        """For each batch, an ensemble that has only the shapes of its replicas."""
+        cells = np.arange(min(self.grid.cells, _MOST_SKETCHED_CELLS))
+        with jax.enable_x64(self.x64):
+            return [
+                Ensemble.sketch(*self._block_inputs(i, cells)) for i in range(len(self.batches))
+            ]
+
+    @cached_property
+    def lane_bytes(self) -> int:
+        """The most memory that a lane takes while it runs."""
+        return _COPIES * max(sketch.lane_bytes(self.steps) for sketch in self.sketches)
+
+    @cached_property
+    def schema(self) -> DatasetSchema:
+        """The blocks, the backends and the form of the results. It raises what running would."""
+        made_with = self.problem, self.grid, self.steps, self.success, self.shared_noise
+        judged_on = self.success and self.success.on
+        with jax.enable_x64(self.x64):
+            partition = self._partition()
+            return DatasetSchema(
+                partition=partition,
+                axes=[axis.described for axis in self.grid.axes],
+                variables=self._variables(),
+                thinning={"every": self.record.every, "at": self.record.at},
+                criteria=self.success.fields if self.success else [],
+                has_criterion_axis=not isinstance(judged_on, str | None),
+                texts=self._texts(partition),
+                attributes=provenance.attributes(*made_with) | {"replicas": self.replicas},
+            )
+
+    def _texts(self, partition: blocks.Partition) -> dict[str, list[str]]:
+        size = partition.lanes, partition.blocks // partition.batches
+        chosen = [sketch.choose(self.steps, self.backend, *size) for sketch in self.sketches]
+        return {
+            "settings": [provenance.fixed_settings(b.annealer, self.grid) for b in self.batches],
+            "backend": [each.backend for each in chosen],
+            "backend_reason": [each.reason for each in chosen],
+        }
+
+    def _partition(self) -> blocks.Partition:
+        remedy = "thin the trace with every=, or lower the dimension"
+        limits.check_fits("one replica", self.lane_bytes, limits.host_memory(), "memory", remedy)
+        operations = self.steps * max(each.plan.loop.survey.operations for each in self.sketches)
+        lanes = self.block_size or blocks.fitting_lanes(self.lane_bytes, operations)
+        partition = blocks.Partition.of(len(self.batches), self.grid.cells, self.replicas, lanes)
+        size = partition.lanes * self.lane_bytes
+        limits.check_fits("one block", size, limits.host_memory(), "memory", "lower block_size")
+        return partition
+
+    def _variables(self) -> dict[str, dict[str, Any]]:
+        points, forms = self.record.trace_length(0, self.steps), []
+        for sketch in self.sketches:
+            leaves = dataset.named_leaves(eqx.filter_eval_shape(_fields, sketch))
+            forms.append({name: dataset.described(name, leaf, points) for name, leaf in leaves})
+        if any(form != forms[0] for form in forms):
+            raise ValueError(
+                "the methods or matrices have different variables: name those to trace"
+            )
+        flag = forms[0]["diverged"]
+        return forms[0] | {f"success.{name}": flag for name in getattr(self.success, "fields", [])}
+
+    def check_starts(self) -> None:
+        """Start some of every batch, to raise now what would be raised after others have run."""
+        for batch in range(len(self.batches)):
+            starts.check_started(self.sample(batch).replicas)
+
+    def sample(self, batch: int) -> Ensemble:
+        """A block's worth of lanes from all over a batch, at step 0."""
+        cells, replicas = self.schema.partition.sample()
+        with jax.enable_x64(self.x64):
+            return Ensemble.launch(*self._block_inputs(batch, cells), replicas)
+
+    def run(self, progress: Progress) -> xr.Dataset:
+        """Run every block in memory, in the precision in force when the sweep was made."""
+        schema = self.schema
+        remedy = "store them with out=, or lower replicas, the grid or the trace"
+        limits.check_fits("the results", schema.size, limits.host_memory(), "memory", remedy)
+
+        def finished(number: int) -> tuple[int, Arrays]:
+            ensemble = self.advance(schema, number, self.start(schema, number), progress)
+            return number, self.results(schema, number, ensemble)
+
+        with jax.enable_x64(self.x64):
+            return dataset.assembled(schema, map(finished, range(schema.partition.blocks)))
+
+    def start(self, schema: DatasetSchema, number: int) -> Ensemble:
+        """A block at step 0."""
+        block = schema.partition.block(number)
+        cells, replicas = schema.partition.padded(block)
+        ensemble = Ensemble.launch(*self._block_inputs(block.batch, cells), replicas)
+        if schema.partition.blocks == 1:
+            starts.check_started(ensemble.replicas)
+        return ensemble
+
+    def advance(
+        self,
+        schema: DatasetSchema,
+        number: int,
+        ensemble: Ensemble,
+        progress: Progress,
+        seconds: float = math.inf,
+    ) -> Ensemble:
+        """A block at its last step, or after about so many seconds."""
+        backend = schema.texts["backend"][schema.partition.block(number).batch]
+        return ensemble.advance(self.steps - ensemble.step, backend, progress, seconds)
+
+    def results(self, schema: DatasetSchema, number: int, ensemble: Ensemble) -> Arrays:
+        """A finished block's variables, without its padding."""
+        fields, block = jax.device_get(_fields(ensemble)), schema.partition.block(number)
+        if self.success:
+            fields["success"] = self.success.judge(fields, self.layout)
+        lanes = ensemble.lanes // ensemble.cells, ensemble.cells
+        kept = slice(len(block.cells)), slice(len(block.replicas))
+        return {
+            name: leaf.reshape(*lanes, *leaf.shape[1:]).swapaxes(0, 1)[kept]
+            for name, leaf in dataset.named_leaves(fields)
+        }
+
+    def _block_inputs(self, batch: int, cells: np.ndarray) -> tuple[Problem, Annealer, int, Any]:
+        """The problem, the annealer, the count and the noise streams of some cells of a batch."""
+        annealer, args = self.grid.at_cells(self.batches[batch], cells)
+        streams = 0 if self.shared_noise else PerCell(1 + batch * self.grid.cells + cells)
+        return dataclasses.replace(self.problem, args=args), annealer, len(cells), streams
+
+
+def _fields(ensemble: Ensemble) -> dict[str, Any]:
+    """Methods differ in their variables, so those are left out unless traced."""
+    return {name: field for name, field in ensemble.results().items() if name != "state"}

@@ -1,0 +1,1 @@
+"""Sweeps on disk, which can be resumed and shared among hosts."""

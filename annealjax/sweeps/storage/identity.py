@@ -1,0 +1,112 @@
+"""What makes two sweeps the same, so that one may continue the other.
+
+Everything counts as the simulation sees it: functions by what they compute, and data by its
+numbers, however they were typed.
+"""
+
+import json
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+
+from annealjax import noise, tracing
+from annealjax.engine.ensemble import Ensemble
+from annealjax.methods.factories import METHODS, method_name
+from annealjax.sweeps.axes import Axis
+from annealjax.sweeps.plan import Sweep
+
+Identity = dict[str, list[str]]
+"""For each part of a sweep its digest, and a text to show for it if that is short."""
+
+_LONGEST_SHOWN = 60
+
+
+def of(sweep: Sweep) -> Identity:
+    """The parts of a sweep, with those first that others may follow from."""
+    settings, attributes = _settings(sweep), sweep.schema.attributes
+    plain = {name: attributes[name] for name in ("steps", "replicas", "key", "noise", "dtype")}
+    with jax.enable_x64(sweep.x64):
+        parts = plain | _inputs(sweep) | settings | _functions(sweep)
+    texts = {name: str((attributes | settings).get(name, "")) for name in parts}
+    texts["objective"] = f"JAX {jax.__version__}"
+    return {
+        name: [tracing.digest(part), texts[name] if len(texts[name]) <= _LONGEST_SHOWN else ""]
+        for name, part in parts.items()
+    }
+
+
+def difference(stored: Identity, own: Identity) -> str:
+    """How a stored sweep differs from this one, in words; empty if it does not."""
+    for name, (digest, new) in own.items():
+        old_digest, old = stored.get(name, ["", ""])
+        if old_digest == digest:
+            continue
+        if not old or not new or old == new:
+            return f"different {name}"
+        if name == "objective":
+            return f"a different objective, or one that {old} traced differently"
+        return f"{name} = {old}, where this one has {new}"
+    return ""
+
+
+def _inputs(sweep: Sweep) -> dict[str, Any]:
+    problem, layout, success = sweep.problem, sweep.layout, sweep.success
+    simulations = [sketch.simulation for sketch in sweep.sketches]
+    return {
+        "axes": list(map(_axis, sweep.grid.axes)),
+        "x0": layout.flatten("x0", problem.x0),
+        "args": [each.objective.args for each in simulations],
+        "state": sorted((problem.state or {}).items()),
+        "bounds": simulations[0].walls,
+        "success": success
+        and (success.fields, _floats([success.within, success.below, success.of])),
+    }
+
+
+def _functions(sweep: Sweep) -> dict[str, Any]:
+    simulations, schema = [sketch.simulation for sketch in sweep.sketches], sweep.schema
+    return {
+        "objective": [each.objective.function for each in simulations],
+        "init": _starts(sweep),
+        "record": [
+            [each.recorder for each in simulations],
+            schema.thinning,
+            sweep.record.tail_mean,
+        ],
+        "annealer": [_method(sweep, batch, each) for batch, each in enumerate(sweep.sketches)],
+        "variables": json.dumps([schema.variables, schema.has_criterion_axis], sort_keys=True),
+    }
+
+
+def _floats(tree: Any) -> Any:
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), eqx.filter(tree, eqx.is_array_like))
+
+
+def _axis(axis: Axis) -> Any:
+    """Values that change the program need no digest here, since each batch has its own."""
+    labels = axis.labels if axis.labels.dtype.kind == "U" else axis.labels.astype(float)
+    stacked = axis.is_numeric and jax.tree.map(lambda *leaves: np.array(leaves), *axis.values)
+    return axis.name, labels, _floats(stacked)
+
+
+def _starts(sweep: Sweep) -> Any:
+    init, layout = sweep.problem.init, sweep.layout
+    if init is None or layout.is_batch(init):
+        return init
+    key = noise.jax_key(np.zeros(2, np.uint32))
+    return tracing.trace("init", lambda key: layout.flatten("init(key)", init(key)), key)
+
+
+def _settings(sweep: Sweep) -> dict[str, str]:
+    """Each keyword's values over the batches, so that a message can name the keyword."""
+    batches = list(map(json.loads, sweep.schema.texts["settings"]))
+    names = dict.fromkeys(name for batch in batches for name in batch)
+    return {name: ", ".join(str(batch.get(name)) for batch in batches) for name in names}
+
+
+def _method(sweep: Sweep, batch: int, sketch: Ensemble) -> Any:
+    """The annealer's numbers and functions, and the whole step if its dynamics is a user's."""
+    is_ours = method_name(sweep.batches[batch].annealer) in METHODS
+    return sketch.simulation.annealer, None if is_ours else sketch.plan.loop.step

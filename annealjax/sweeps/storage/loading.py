@@ -1,0 +1,44 @@
+"""`load`: stored results, finished or not."""
+
+import os
+from pathlib import Path
+from urllib.parse import unquote
+
+import xarray as xr
+
+from annealjax import checks
+from annealjax.sweeps import summary
+from annealjax.sweeps.storage import store
+
+
+def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
+    """The results in the `out` folder of a sweep or a study.
+
+    `missing` marks the replicas that have not finished. Their values are NaN, and success rates
+    count only the others.
+
+    Args:
+        name: Which of a study's sweeps to open, if it has several.
+    """
+    folder = Path(folder).expanduser()
+    # A study's netCDF file is complete, so it comes before the blocks that it was made from.
+    suffixes = [store.SUFFIX, ".nc"] if (folder / "study.json").is_file() else [store.SUFFIX]
+    paths = {
+        unquote(path.stem): path for suffix in suffixes for path in store.stored(folder, suffix)
+    }
+    if not paths:
+        raise FileNotFoundError(f"there are no stored sweeps in {folder}")
+    if name is None and len(paths) > 1:
+        raise ValueError(f"{folder} holds several sweeps; name one of {', '.join(sorted(paths))}")
+    path = paths[checks.choice("sweep", name or next(iter(paths)), paths)]
+    return store.Store(path).load() if path.suffix == store.SUFFIX else opened(path)
+
+
+def opened(path: Path) -> xr.Dataset:
+    """A finished sweep's netCDF file. Its variables are read as they are used."""
+    try:
+        data = xr.open_dataset(path, engine="h5netcdf")
+    except OSError as error:
+        raise OSError(f"cannot read {path} ({error}); run the study again to write it") from None
+    data["missing"] = summary.missing(data)
+    return data

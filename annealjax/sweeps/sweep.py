@@ -1,0 +1,83 @@
+"""`sweep`: an ensemble for every cell of a grid of settings."""
+
+import os
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import xarray as xr
+
+from annealjax.engine.problem import Problem
+from annealjax.engine.record import Record
+from annealjax.methods import Annealer
+from annealjax.progress import Progress
+from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.storage import store
+from annealjax.sweeps.storage.stored_sweep import Shard, StoredSweep
+from annealjax.sweeps.success import Success
+
+
+def sweep(
+    fun: Callable[..., Any],
+    x0: Any,
+    annealer: Annealer,
+    axes: Mapping[str, Any],
+    *,
+    steps: int,
+    replicas: int | None = None,
+    key: Any = 0,
+    args: Any = (),
+    init: Any = None,
+    state: Mapping[str, Any] | None = None,
+    bounds: Any = None,
+    record: Record | Mapping[str, Any] | None = None,
+    success: Success | Mapping[str, Any] | None = None,
+    shared_noise: bool = True,
+    backend: str = "auto",
+    progress: bool | None = None,
+    out: str | os.PathLike | None = None,
+    overwrite: bool = False,
+    shard: str | tuple[int, int] | None = None,
+    block_size: int | None = None,
+) -> xr.Dataset:
+    """Run `anneal` for every combination of the values on some axes.
+
+    Args:
+        axes: For each axis, a list of values or a dict of labelled values. An axis is a keyword
+            of the annealer, "method", or one of `args`, by its name in `fun` or as "args[0]".
+        success: A `Success`, or a dict of its keywords. It adds `success` for each replica, and
+            `success_rate` with its 95% Wilson interval, `success_low` to `success_high`.
+        shared_noise: Whether replica i has the same noise in every cell, which makes the
+            differences between cells more precise.
+        out: A folder that stores each block as it ends. The same call resumes from it, and under
+            `jax.distributed` the processes share the blocks.
+        overwrite: Whether to replace a different sweep in that folder, which is else refused.
+        shard: "i/n" or (i, n), to run only every n-th block. The rest is marked `missing`.
+        block_size: The most replicas to run at once, over all cells; by default what suits the
+            device. A stored sweep keeps its own.
+
+    The other arguments are those of `anneal`.
+
+    Returns:
+        The fields of a `Run`, with a dimension for each axis and then one for the replica.
+    """
+    problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
+    planned = Sweep(problem, annealer, axes, steps, success, shared_noise, backend, block_size)
+    own = Shard(jax.process_index(), jax.process_count()) if shard is None else Shard.of(shard)
+    if out is None and (shard is not None or overwrite):
+        raise ValueError("shard and overwrite belong to a stored sweep: also give out=")
+    if out is not None or planned.schema.partition.blocks > 1:
+        planned.check_starts()
+    with Progress("sweeping", planned.work, progress) as bar:
+        if out is None:
+            return planned.run(bar)
+        durable = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
+        durable.fill(bar, own)
+        return durable.run(bar) if shard is None else durable.store.load()
+
+
+def _own_store(folder: Path) -> Path:
+    if (folder / "study.json").exists():
+        raise ValueError(f"{folder} holds the results of a study; choose another folder")
+    return folder / f"sweep{store.SUFFIX}"

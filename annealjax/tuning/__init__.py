@@ -1,0 +1,1 @@
+"""Gradients with respect to hyperparameters, and searches that follow them."""

@@ -1,0 +1,91 @@
+"""An ensemble's mean as a JAX function whose derivatives are paired differences."""
+
+from collections.abc import Callable
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from annealjax import noise
+from annealjax.engine.problem import Problem
+from annealjax.methods import Annealer, Scheduled
+from annealjax.tuning import differences, hyperparameters
+from annealjax.tuning.sensitivity import checked_steps
+from annealjax.tuning.trials import Measure, Scores, Trial
+
+_ONLY_THE_ANNEALER = (
+    "expectation has slopes only in the annealer's numbers and schedule, "
+    "and not in the start, args, or anything that the objective or the measure closes over"
+)
+
+
+def expectation(
+    fun: Callable[..., Any],
+    x0: Any,
+    annealer: Annealer,
+    *,
+    steps: int,
+    replicas: int | None = None,
+    key: Any = 0,
+    measure: Measure = "value",
+    width: float = 0.1,
+    directions: int | None = None,
+    backend: str = "auto",
+    **problem: Any,
+) -> Array:
+    """The ensemble's mean of a measure, whose `jax.grad` and `jax.jvp` are paired differences.
+
+    It is differentiable with respect to anything that the annealer's numbers or its schedule are
+    computed from. The arguments are those of `sensitivity`.
+    """
+    trial = Trial(Problem(fun, x0, replicas, key, **problem), steps, measure, backend)
+    width, directions = checked_steps(width, directions)
+
+    @eqx.filter_custom_jvp
+    def mean(annealer: Annealer, problem: dict[str, Any]) -> Array:
+        return trial.changed(**problem).scores(annealer).values.mean()
+
+    @mean.def_jvp
+    def rule(inputs: tuple, tangents: tuple) -> tuple[Array, Array]:
+        if jax.tree.leaves(tangents[1]):
+            raise TypeError(_ONLY_THE_ANNEALER)
+        moving = jax.tree.map(lambda _, tangent: tangent is not None, inputs[0], tangents[0])
+        centre, rest = eqx.partition(inputs[0], moving)
+        centre = jax.tree.map(jnp.asarray, centre)
+        slopes = _slopes(trial.changed(**inputs[1]), centre, rest, width, directions)
+        pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
+        value = mean(eqx.combine(centre, rest), inputs[1])
+        return value, jnp.asarray(sum(jnp.sum(slope * each) for slope, each in pairs), value.dtype)
+
+    try:
+        return mean(trial.prepared(annealer), {"x0": x0, "key": noise.key_words(key), **problem})
+    except jax.errors.UnexpectedTracerError as error:
+        raise TypeError(_ONLY_THE_ANNEALER) from error
+
+
+def _slopes(trial: Trial, centre: Any, rest: Any, width: float, directions: int | None) -> Any:
+    """The mean's gradient in the leaves of `centre`; `rest` holds the annealer's other leaves."""
+
+    def evaluate(varied: Any, cells: int, streams: Any) -> Scores:
+        return trial.scores(eqx.combine(rest, varied), cells, streams)
+
+    widths = hyperparameters.half_widths(_scales(centre, rest, trial.steps), width, directions)
+    found = differences.paired(evaluate, centre, widths, directions, trial.problem.key)
+    return jax.tree.map(lambda samples: samples.mean(axis=0), found.samples)
+
+
+def _scales(centre: Any, rest: Any, steps: int) -> Any:
+    scales = jax.tree.map_with_path(
+        lambda path, leaf: hyperparameters.natural_scale(getattr(path[-1], "name", ""), leaf),
+        centre,
+    )
+    if not isinstance(centre.cooling, Scheduled) or not jax.tree.leaves(centre.cooling):
+        return scales
+    schedule = hyperparameters.schedule_scale(
+        lambda arrays: eqx.combine(arrays, rest.cooling.temperature),
+        centre.cooling.temperature,
+        steps,
+    )
+    return scales.with_leaves(temperature=schedule)

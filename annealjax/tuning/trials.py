@@ -1,0 +1,86 @@
+"""A problem with a measure: the score of every replica under one or many settings."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+
+from annealjax import checks
+from annealjax.engine import starts
+from annealjax.engine.backends import choice
+from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.problem import Problem, check_annealer
+from annealjax.engine.record import Record
+from annealjax.engine.run import Run
+from annealjax.methods import Annealer
+from annealjax.problem.positions import Layout
+from annealjax.progress import Progress
+from annealjax.sweeps.success import Success
+
+Measure = str | Success | Mapping[str, Any] | Callable[[Run], Any]
+
+
+class Scores(NamedTuple):
+    """Arrays of shape (replica, cell)."""
+
+    values: Any
+    diverged: Any
+
+
+class Trial:
+    """Runs an annealer, whose leaves may vary over cells, and measures each replica."""
+
+    def __init__(self, problem: Problem, steps: int, measure: Measure, backend: str) -> None:
+        self.problem, self.steps = problem, checks.count("steps", steps)
+        self.backend = checks.choice("backend", backend, choice.NAMES)
+        self.layout = Layout.of(problem.x0)
+        self.replicas = starts.replica_count(self.layout, problem.init, problem.replicas)
+        self.measure = self._checked(measure)
+
+    def _checked(self, measure: Any) -> Any:
+        if isinstance(measure, str):
+            return checks.choice("measure", measure, ["value", "best_value"])
+        if callable(measure):
+            return measure
+        success = checks.options("measure", Success, measure)
+        success.check(self.layout, Record.of(self.problem.record))
+        if len(success.fields) > 1:
+            raise ValueError("a measure judges success on one field, not on several")
+        return success
+
+    def prepared(self, annealer: Annealer) -> Annealer:
+        """The annealer with its functions traced, so that their arrays are plain leaves."""
+        check_annealer(annealer)
+        return annealer.prepared(self.layout.dtype)
+
+    def changed(self, **changes: Any) -> "Trial":
+        """The same trial with other fields in its problem."""
+        return Trial(
+            dataclasses.replace(self.problem, **changes), self.steps, self.measure, self.backend
+        )
+
+    def scores(
+        self, annealer: Annealer, cells: int = 1, streams: Any = 0, progress: Progress | None = None
+    ) -> Scores:
+        """Run every cell. Cells with equal noise streams share their noise."""
+        ensemble = Ensemble.start(self.problem, annealer, cells, streams)
+        ensemble = ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False))
+        results = ensemble.results()
+        if callable(self.measure):
+            values = jnp.stack([self._called(ensemble.cell(i)) for i in range(cells)], axis=1)
+        elif isinstance(self.measure, Success):
+            [values] = self.measure.judge(results, self.layout).values()
+        else:
+            # A diverged replica has no value to average, and leaving it out would bias the rest.
+            values = jnp.where(results["diverged"], np.nan, results[self.measure])
+        values = jnp.asarray(values, self.layout.dtype)
+        return Scores(values.reshape(-1, cells), results["diverged"].reshape(-1, cells))
+
+    def _called(self, cell: Ensemble) -> Any:
+        """A user's measure sees one cell at a time, so its own ensemble statistics hold."""
+        values = jnp.asarray(self.measure(Run.of(cell)))
+        if values.shape != (self.replicas,):
+            raise ValueError(f"measure must give one number for each replica, got {values.shape}")
+        return values

@@ -1,0 +1,228 @@
+"""`tune`: gradient steps on hyperparameters, with slopes from paired differences."""
+
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import xarray as xr
+from jax import Array
+
+from annealjax import checks, noise
+from annealjax.engine.problem import Problem
+from annealjax.loops.cells import PerCell, is_per_cell
+from annealjax.methods import Annealer, Knots
+from annealjax.progress import Progress
+from annealjax.sweeps.statistics import Z_95, wilson_interval
+from annealjax.sweeps.success import Success
+from annealjax.tuning import differences, hyperparameters
+from annealjax.tuning.coordinates import Coordinates
+from annealjax.tuning.trials import Measure, Scores, Trial
+
+# With more parameters than this, a step differences this many random directions.
+_MOST_PAIRS = 8
+
+
+class Estimate(NamedTuple):
+    """A mean with its 95% interval, and how many of its replicas diverged."""
+
+    mean: float
+    low: float
+    high: float
+    diverged: int
+
+
+class Tuned(NamedTuple):
+    """The outcome of `tune`. `before` and `after` come from noise that the search never saw."""
+
+    annealer: Annealer
+    """The tuned annealer, or the one given if that was not beaten."""
+    before: Estimate
+    after: Estimate
+    improved: bool
+    history: xr.Dataset
+    """For each iteration: its setting, the `score` around it, and the runs that `failed`."""
+
+
+def tune(
+    fun: Callable[..., Any],
+    x0: Any,
+    annealer: Annealer,
+    names: str | Iterable[str],
+    *,
+    steps: int,
+    replicas: int | None = None,
+    key: Any = 0,
+    measure: Measure = "value",
+    iterations: int = 20,
+    optimizer: optax.GradientTransformation | None = None,
+    width: float = 0.3,
+    directions: int | None = None,
+    knots: int | None = None,
+    test_replicas: int | None = None,
+    backend: str = "auto",
+    progress: bool | None = None,
+    **problem: Any,
+) -> Tuned:
+    """Raise the rate of a `Success`, or lower the mean of any other measure.
+
+    The search moves the logarithms of positive numbers, and a factor of the matrix that keeps
+    A + Aᵀ positive definite. Each iteration has new noise.
+
+    Args:
+        iterations: How many gradient steps to take.
+        optimizer: Any optax optimizer; by default Adam, with a rate that decays from 0.4.
+        width: The half-width of a difference, in those logarithms.
+        directions: Random directions for each step; by default used above 8 parameters.
+        knots: Learn "temperature" as a schedule through this many knots, starting on the
+            annealer's own cooling.
+        test_replicas: The replicas that compare before and after; 8 times `replicas` unless given.
+
+    The other arguments are those of `sensitivity`.
+    """
+    trial = Trial(Problem(fun, x0, replicas, key, **problem), steps, measure, backend)
+    tuner = Tuner(
+        trial, annealer, names, iterations, optimizer, width, directions, knots, test_replicas
+    )
+    with Progress("tuning", tuner.work, progress) as bar:
+        return tuner.run(bar)
+
+
+class Tuner:
+    """A search whose settings have all been checked."""
+
+    def __init__(
+        self,
+        trial: Trial,
+        annealer: Annealer,
+        names: str | Iterable[str],
+        iterations: int,
+        optimizer: optax.GradientTransformation | None,
+        width: float,
+        directions: int | None,
+        knots: int | None,
+        test_replicas: int | None,
+    ) -> None:
+        self.trial, self.given, self.width = trial, annealer, float(checks.positive("width", width))
+        self.iterations = checks.count("iterations", iterations)
+        self.optimizer = optax.with_extra_args_support(optimizer or _adam(self.iterations))
+        self.start = annealer if knots is None else _with_knots(annealer, knots, trial.steps)
+        self.prepared = trial.prepared(self.start)
+        self.coordinates = Coordinates(self.prepared, names, trial.steps)
+        if knots is not None and "temperature" not in self.coordinates.start:
+            raise ValueError("knots are for learning the schedule: add 'temperature' to the names")
+        size = sum(leaf.size for leaf in jax.tree.leaves(self.coordinates.start))
+        directions = _MOST_PAIRS if directions is None and size > _MOST_PAIRS else directions
+        self.directions = None if directions is None else checks.count("directions", directions)
+        self.pairs = self.directions or size
+        usual = trial.replicas * (1 if trial.layout.is_batch(trial.problem.init) else 8)
+        self.test_replicas = checks.count(
+            "test_replicas", usual if test_replicas is None else test_replicas, 2
+        )
+        self.sign = -1 if isinstance(trial.measure, Success) else 1
+
+    @property
+    def work(self) -> int:
+        """The replica-steps of the search and of the comparison."""
+        search = self.iterations * self.pairs * self.trial.replicas
+        return 2 * (search + self.test_replicas) * self.trial.steps
+
+    def run(self, progress: Progress) -> Tuned:
+        """Search, and then compare the result with the start."""
+        point, history = self._search(progress)
+        found = self._annealer(point)
+        before, after = (self._test(each, progress) for each in (self.given, found))
+        if np.isnan(before.mean) and not before.diverged:
+            raise ValueError("the measure is NaN for some replica that did not diverge")
+        improved = self._is_better(after, before)
+        result = (found, before, after) if improved else (self.given, before, before)
+        return Tuned(*result, improved, history)
+
+    def _search(self, progress: Progress) -> tuple[Any, xr.Dataset]:
+        point, rows = self.coordinates.start, []
+        state = self.optimizer.init(point)
+        for iteration in range(self.iterations):
+            slope, scores = self._slope(point, iteration, progress)
+            score, failed = scores.values.mean(), scores.diverged.sum()
+            # The stand-in for a diverged replica's value steers the search, but is no result.
+            shown = np.nan if failed and isinstance(self.trial.measure, str) else score
+            rows.append(
+                {"score": shown, "failed": failed, "setting": self.coordinates.natural(point)}
+            )
+            updates, state = self.optimizer.update(slope, state, point, value=self.sign * score)
+            point = self.coordinates.limited(optax.apply_updates(point, updates))
+        return point, _history(rows)
+
+    def _fresh(self, round_: int, **changes: Any) -> Trial:
+        key = noise.jax_key(noise.key_words(self.trial.problem.key))
+        return self.trial.changed(key=jax.random.fold_in(key, round_), **changes)
+
+    def _slope(self, point: Any, iteration: int, progress: Progress) -> tuple[Any, Scores]:
+        trial = self._fresh(iteration + 1)
+
+        def evaluate(varied: Any, cells: int, streams: Any) -> Scores:
+            stacked = jax.tree.map(lambda node: node.values, varied, is_leaf=is_per_cell)
+            natural = jax.tree.map(PerCell, jax.vmap(self.coordinates.natural, -1, -1)(stacked))
+            scores = trial.scores(
+                hyperparameters.substituted(self.prepared, natural), cells, streams, progress
+            )
+            return scores._replace(values=_penalized(scores.values))
+
+        widths = jax.tree.map(partial(jnp.full_like, fill_value=self.width), point)
+        found = differences.paired(evaluate, point, widths, self.directions, trial.problem.key)
+        return jax.tree.map(lambda x: self.sign * x.mean(axis=0), found.samples), found.scores
+
+    def _annealer(self, point: Any) -> Annealer:
+        changes = self.coordinates.natural(point)
+        if callable(self.start.settings.get("temperature")) and "temperature" in changes:
+            changes["temperature"] = eqx.combine(
+                changes["temperature"], self.start.settings["temperature"]
+            )
+        return self.start.replace(**changes)
+
+    def _test(self, annealer: Annealer, progress: Progress) -> Estimate:
+        scores = self._fresh(0, replicas=self.test_replicas).scores(annealer, progress=progress)
+        values, count = np.float64(scores.values), self.test_replicas
+        error = Z_95 * values.std(ddof=1) / np.sqrt(count)
+        interval = values.mean() - error, values.mean() + error
+        low, high = wilson_interval(values.sum(), count) if self.sign < 0 else interval
+        return Estimate(float(values.mean()), float(low), float(high), int(scores.diverged.sum()))
+
+    def _is_better(self, after: Estimate, before: Estimate) -> bool:
+        """A mean is NaN if a replica diverged, and then fewer divergences are better."""
+        if np.isnan([after.mean, before.mean]).any():
+            return after.diverged < before.diverged
+        return self.sign * after.mean < self.sign * before.mean
+
+
+def _adam(iterations: int) -> optax.GradientTransformation:
+    """With little momentum, since the steps are few and long."""
+    return optax.adam(optax.cosine_decay_schedule(0.4, iterations), b1=0.5)
+
+
+def _with_knots(annealer: Annealer, count: int, steps: int) -> Annealer:
+    """Knots on the annealer's own cooling, closest at the start, where it changes fastest."""
+    places = np.unique(np.round(steps * np.linspace(0, 1, checks.count("knots", count, 2)) ** 2))
+    temperatures = [annealer.temperature(np.int32(step)) for step in places]
+    return annealer.replace(temperature=Knots(places.astype(int).tolist(), temperatures))
+
+
+def _penalized(values: Array) -> Array:
+    """A run with no score counts as worse than any other, so the search moves away from it."""
+    finite = jnp.isfinite(values)
+    worst = jnp.max(values, where=finite, initial=-np.inf)
+    best = jnp.min(values, where=finite, initial=np.inf)
+    return jnp.where(finite, values, jnp.where(finite.any(), 2 * worst - best, 0))
+
+
+def _history(rows: list[dict[str, Any]]) -> xr.Dataset:
+    columns, variables = jax.tree.map(lambda *values: np.stack(values), *rows), {}
+    for path, values in jax.tree.leaves_with_path(columns):
+        name = jax.tree_util.keystr(path, simple=True, separator=".")
+        own = [f"{name}.axis_{index}" for index in range(values.ndim - 1)]
+        variables[name] = xr.Variable(["iteration", *own], values)
+    return xr.Dataset(variables, {"iteration": np.arange(len(rows))})
