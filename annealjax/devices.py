@@ -1,12 +1,18 @@
 """The devices on which a run is placed."""
 
-from typing import Any
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import jax
 
 
-def local() -> tuple[Any, ...]:
-    """All local devices, unless `jax.default_device` names one device or one platform."""
+def local() -> tuple[jax.Device, ...]:
+    """All local devices, unless `jax.set_mesh` or `jax.default_device` names some."""
+    if has_mesh():
+        # Inside a transformation the mesh has no devices, and JAX places the run.
+        with suppress(ValueError):
+            if own := jax.sharding.get_mesh().local_devices:
+                return tuple(own)
     chosen = jax.default_device.value
     if chosen is None or isinstance(chosen, str):
         return tuple(jax.local_devices(backend=chosen))
@@ -16,3 +22,21 @@ def local() -> tuple[Any, ...]:
 def platform() -> str:
     """The kind of those devices: "cpu", "gpu" or "tpu"."""
     return local()[0].platform
+
+
+def has_mesh() -> bool:
+    """Whether the caller is under `jax.set_mesh`."""
+    return not jax.sharding.get_abstract_mesh().empty
+
+
+def on_explicit_mesh(array: jax.Array) -> jax.Array:
+    """A whole array whose type names the mesh, as batching along one of its axes needs."""
+    is_explicit = jax.sharding.get_abstract_mesh().explicit_axes
+    return jax.sharding.reshard(array, jax.sharding.PartitionSpec()) if is_explicit else array
+
+
+@contextmanager
+def only(device: jax.Device) -> Iterator[None]:
+    """Compute on one device, whatever mesh or device this thread has set."""
+    with jax.set_mesh(None), jax.default_device(device):
+        yield

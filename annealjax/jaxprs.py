@@ -1,6 +1,6 @@
 """The structure of jaxprs, read in the same way on every supported JAX."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from jax.extend import core
@@ -18,6 +18,14 @@ def opened(jaxpr: Any) -> tuple[core.Jaxpr, list[Any]]:
 def callee(equation: core.JaxprEqn) -> Any:
     """The jaxpr that a call or a loop runs."""
     return equation.params.get("call_jaxpr") or equation.params["jaxpr"]
+
+
+def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
+    """Every equation of a jaxpr and of the jaxprs nested in it."""
+    for equation in jaxpr.eqns:
+        yield equation
+        for inner in core.jaxprs_in_params(equation.params):
+            yield from equations(inner)
 
 
 def bind(equation: core.JaxprEqn, *inputs: Any) -> list[Any]:

@@ -7,7 +7,8 @@ compares the programs, and passes the floating-point arrays that it closes over 
 
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -17,7 +18,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend import core
 
-from annealjax.checks import is_traced
+from annealjax import devices, jaxprs
+from annealjax.checks import is_staging, is_traced
 
 # Derivative rules are new closures at every trace, so they say nothing about a program.
 _RULE_PARAMETERS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
@@ -52,15 +54,22 @@ class Traced(eqx.Module):
     def has_custom_derivatives(self) -> bool:
         """Whether differentiating runs rules that the fingerprint cannot see."""
         return any(
-            _RULE_PARAMETERS & equation.params.keys() for equation in equations(self.program.jaxpr)
+            _RULE_PARAMETERS & equation.params.keys()
+            for equation in jaxprs.equations(self.program.jaxpr)
         )
 
 
 def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
     """Trace `function` on arguments shaped like `examples`; `name` is for error messages."""
+    # A program that names the caller's mesh could run on no other. Under `jit` it need not.
+    context: AbstractContextManager = nullcontext()
+    if devices.has_mesh() and not is_staging():
+        context = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+        examples = jax.tree.map(_unsharded, examples)
     try:
-        # The new lambda defeats JAX's own cache of traces.
-        closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
+        with context:
+            # The new lambda defeats JAX's own cache of traces.
+            closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
         raise TypeError(
             f"JAX cannot trace {name} ({type(error).__name__}): use jax.numpy in place of numpy "
@@ -75,6 +84,11 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
     jaxpr = _without_constants(closed.jaxpr)
     fingerprint = _fingerprint_jaxpr(jaxpr), _fingerprint(fixed)
     return Traced(Program(fingerprint, jax.tree.structure(shapes), jaxpr, fixed), data)
+
+
+def _unsharded(array: jax.Array) -> jax.ShapeDtypeStruct:
+    is_weak = getattr(array, "weak_type", False)
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=is_weak)
 
 
 def is_function(node: Any) -> bool:
@@ -98,14 +112,6 @@ def digest(tree: Any) -> str:
 def stable_repr(value: Any) -> str:
     """`repr` without the addresses that differ from process to process."""
     return re.sub(r" at 0x[0-9a-f]+", "", repr(value))
-
-
-def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
-    """Every equation of a jaxpr and of the jaxprs nested in it."""
-    for equation in jaxpr.eqns:
-        yield equation
-        for inner in core.jaxprs_in_params(equation.params):
-            yield from equations(inner)
 
 
 def _without_constants(jaxpr: core.Jaxpr) -> core.Jaxpr:
@@ -149,6 +155,8 @@ def _fingerprint_jaxpr(jaxpr: core.Jaxpr) -> Hashable:
 
 
 def _fingerprint(value: Any) -> Any:
+    if value is None or type(value) in (str, int, bool):
+        return value
     if isinstance(value, tuple | list):
         return tuple(map(_fingerprint, value))
     if isinstance(value, core.ClosedJaxpr):

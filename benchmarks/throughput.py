@@ -3,7 +3,7 @@
 import jax
 
 import annealjax as aj
-from annealjax.fused.processor import host
+from annealjax.compiler.llvm.cpu.processor import host
 from annealjax.loops import cores
 from benchmarks import peers, timing
 from benchmarks.workloads import WORKLOADS, Workload

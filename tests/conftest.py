@@ -4,6 +4,8 @@ import hypothesis
 import jax
 import pytest
 
+from annealjax.loops import cpu
+
 os.environ["MPLBACKEND"] = "agg"
 
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -14,6 +16,16 @@ hypothesis.settings.load_profile("seeded")
 def x64():
     with jax.enable_x64(True):
         yield
+
+
+@pytest.fixture
+def kernels_compiled(monkeypatch):
+    """Collects an entry for each CPU kernel that is compiled."""
+    sources, compile_kernel = [], cpu.CpuKernel
+    monkeypatch.setattr(
+        cpu, "CpuKernel", lambda *given: sources.append(given) or compile_kernel(*given)
+    )
+    return sources
 
 
 @pytest.fixture(params=["fused", "scan"])

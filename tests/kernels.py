@@ -1,36 +1,40 @@
 """Evaluate any function of arrays through the fused kernel, one lane for each row of input."""
 
+import functools
+from unittest import mock
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from annealjax.fused import Buffer, Loop, cpu
+from annealjax.compiler.llvm.cpu.kernel import CpuKernel
+from annealjax.loops import cpu
+from annealjax.loops.job import Job
+from annealjax.loops.loop import Body, Loop, Operands
+
+
+def operands_of(function, *arrays):
+    """A body whose one step writes the function's results into its state, and that state."""
+    examples = [jax.ShapeDtypeStruct(array.shape[1:], array.dtype) for array in arrays]
+    results = jax.tree.leaves(jax.eval_shape(function, *examples))
+
+    def step(_constants, _row, state, _normals):
+        return state[0], list(map(jnp.asarray, jax.tree.leaves(function(*state[0]))))
+
+    blanks = [np.zeros((*each.shape, len(arrays[0])), each.dtype) for each in results]
+    return Body(step), Operands(([np.moveaxis(x, 0, -1) for x in arrays], blanks), None)
 
 
 def loop_of(function, *arrays):
-    """A loop whose one step writes the function's results into its state."""
-    examples = [jax.ShapeDtypeStruct(array.shape[1:], array.dtype) for array in arrays]
-    results = jax.tree.leaves(jax.eval_shape(function, *examples))
-    buffers = [Buffer("state", each.shape, each.dtype) for each in (*examples, *results)]
-
-    def step(*state):
-        inputs = state[: len(arrays)]
-        return [*inputs, *map(jnp.asarray, jax.tree.leaves(function(*inputs)))]
-
-    return Loop.trace(step, lambda *_: [], buffers)
+    return Loop.of(*operands_of(function, *arrays))
 
 
 def fused(function, *arrays, processor=None, rolled=False):
-    loop, lanes = loop_of(function, *arrays), len(arrays[0])
-    assert loop.survey.obstacle is None, loop.survey.obstacle
-    kernel, results = cpu.Kernel(loop, processor, rolled), loop.buffers[len(arrays) :]
-    blanks = [np.zeros((lanes, *buffer.shape), buffer.dtype) for buffer in results]
-    state = [kernel.blocked(np.moveaxis(array, 0, -1)) for array in (*arrays, *blanks)]
-    kernel.bind(state, np.int32([-1]), 1)(range(1), range(len(state[0])))
-    pairs = zip(state[len(arrays) :], results, strict=True)
-    return [
-        np.moveaxis(kernel.unblocked(blocks, each.shape, lanes), -1, 0) for blocks, each in pairs
-    ]
+    body, operands = operands_of(function, *arrays)
+    job = Job(Loop.of(body, operands), range(1), "fused")
+    kernel = functools.cache(lambda loop: CpuKernel(loop.source, rolled, processor))
+    with mock.patch.object(cpu, "kernel", kernel):
+        return [np.moveaxis(np.asarray(x), -1, 0) for x in job.run(operands).state[1]]
 
 
 def in_jax(function, *arrays):

@@ -49,19 +49,19 @@ def run(
         from annealjax.cli import hosts
 
         # JAX must meet the other hosts before anything else uses it.
-        role = hosts.role(shard, distributed, coordinator, processes, rank)
-        from annealjax.cli import runner
+        share = hosts.share(shard, distributed, coordinator, processes, rank)
+        from annealjax.cli import running
 
-        runner.run(study, out, overwrite, dry_run, role)
+        running.run(study, out, overwrite, dry_run, share)
 
 
 @app.command()
 def plot(folder: Annotated[Path, typer.Argument(help="The --out folder of a run.")]) -> None:
     """Draw a study's pictures again from its stored results."""
     with _short_errors():
-        from annealjax.cli import runner
+        from annealjax.cli import running
 
-        for path in runner.plot(folder):
+        for path in running.plot(folder):
             typer.echo(f"Wrote {path}")
 
 

@@ -7,28 +7,28 @@ import jax
 from annealjax.sweeps.storage.stored_sweep import Shard
 
 
-class Role(NamedTuple):
+class Share(NamedTuple):
     """A share, and whether this process then sees the study through to its end."""
 
     shard: Shard
     finishes: bool
 
 
-def role(
+def share(
     shard: str | None,
     distributed: bool,
     coordinator: str | None,
     processes: int | None,
     rank: int | None,
-) -> Role:
-    """The role that the command's options ask for."""
+) -> Share:
+    """The share that the command's options ask for."""
     meeting = coordinator, processes, rank
     if not distributed and meeting == (None, None, None):
-        return Role(Shard.of(shard or "0/1"), finishes=shard is None)
+        return Share(Shard.of(shard or "0/1"), finishes=shard is None)
     if shard is not None:
         raise ValueError("--shard is for job arrays; hosts under jax.distributed share by rank")
     own = _rank_among_hosts(*meeting)
-    return Role(own, finishes=own.first == 0)
+    return Share(own, finishes=own.first == 0)
 
 
 def _rank_among_hosts(coordinator: str | None, processes: int | None, rank: int | None) -> Shard:

@@ -14,7 +14,11 @@ from annealjax.study.user_code import UserCode
 
 
 def run(
-    reference: str, bounds: list[str], x0: str | None, dimension: int | None, options: Any
+    reference: str,
+    bounds: list[str],
+    x0: str | None,
+    dimension: int | None,
+    options: dict[str, Any],
 ) -> OptimizeResult:
     """Minimise the function that `file.py:name` names."""
     box = [_pair(text) for option in bounds for text in _items(option)]

@@ -1,35 +1,20 @@
-"""A study's results in brief: on the terminal, and as a CSV file."""
+"""A study's results and its needs, as tables on the terminal."""
 
-from pathlib import Path
+import datetime
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from annealjax import limits
+from annealjax.study.estimate import Needs
 from annealjax.sweeps import summary
 
-SUMMARY = "summary.csv"
 _BEST_CELLS = 5
-
-
-def write_csv(results: dict[str, xr.Dataset], path: Path) -> None:
-    """One row for each cell of each sweep, with each sweep's best first."""
-    tables = {name: summary.ranked_cells(data) for name, data in results.items()}
-    table = pd.concat(tables, names=["sweep", None]).reset_index(level=0)
-    figures = [name for name in table if str(name).startswith(("success_", "median_", "diverged"))]
-    table = table[[*table.columns.drop(figures), *figures]]
-    table.map(_as_text).to_csv(path, index=False, encoding="utf-8-sig", float_format="%.7g")
-
-
-def _as_text(cell: Any) -> Any:
-    """A quote stops a spreadsheet from running a user's label as a formula."""
-    is_formula = isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r"))
-    return f"'{cell}" if is_formula else cell
 
 
 def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
@@ -44,6 +29,30 @@ def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
     if "iteration" in data.dims:
         console.print("tuned:", data["settings"].sel({"method": "tuned"}).item())
     console.print()
+
+
+def print_needs(console: Console, sweeps: dict[str, Needs]) -> None:
+    """A row for each sweep, and the totals."""
+    rows = [
+        {
+            "sweep": name,
+            "cells": f"{needs.partition.batches * needs.partition.cells:,}",
+            "replicas": f"{needs.partition.replicas:,}",
+            "blocks": f"{needs.partition.blocks:,}",
+            "memory": limits.in_bytes(needs.memory),
+            "disk": limits.in_bytes(needs.disk),
+            "time": _duration(needs.seconds),
+        }
+        for name, needs in sweeps.items()
+    ]
+    print_table(console, rows)
+    space = limits.in_bytes(sum(needs.disk for needs in sweeps.values()))
+    time = _duration(sum(needs.seconds for needs in sweeps.values()))
+    console.print(f"In all {space} of disk, and an estimated time of {time} here.")
+
+
+def _duration(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=max(1, round(min(seconds, 8e13)))))
 
 
 def print_table(console: Console, rows: list[dict[str, str]]) -> None:

@@ -2,28 +2,42 @@
 
 import dataclasses
 import math
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Sequence
+from functools import partial
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from annealjax import checks, limits, noise
-from annealjax.engine import chunks, starts
-from annealjax.engine.backends import choice
-from annealjax.engine.plan import Plan, plan_for
+from annealjax import checks, devices, limits, noise
+from annealjax.engine import starts
 from annealjax.engine.problem import Problem, simulation_of, state_at_rest
 from annealjax.engine.record import Record, shaped_state
-from annealjax.engine.replica import Replica, Simulation
-from annealjax.loops import cells
+from annealjax.engine.replica import AnnealingSchedule, Replica, Simulation, body
+from annealjax.loops import cache, choice, operation
+from annealjax.loops.cells import PerCell, at_cell, lanes_first
+from annealjax.loops.executors.base import Recording
+from annealjax.loops.job import Job
+from annealjax.loops.loop import Loop, Operands
 from annealjax.methods import Annealer
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
 
 # A replica holds at least a position, a gradient and a best position, before and after a run.
 _LEAST_VECTORS = 6
+
+
+class Cells(NamedTuple):
+    """How many cells an ensemble has, and their noise."""
+
+    size: int = 1
+    streams: int | PerCell = 0
+    """Cells with equal streams share their noise."""
+
+
+ONE_CELL = Cells()
 
 
 @jax.tree_util.register_dataclass
@@ -45,45 +59,28 @@ class Ensemble:
 
     @classmethod
     def start(
-        cls, problem: Problem, annealer: Annealer, count: int = 1, streams: Any = 0
-    ) -> "Ensemble":
-        """`count` cells at step 0. The annealer, `args` and noise streams may hold `PerCell`s."""
-        ensemble = cls.launch(problem, annealer, count, streams)
-        starts.check_started(ensemble.replicas)
-        return ensemble
-
-    @classmethod
-    def launch(
         cls,
         problem: Problem,
         annealer: Annealer,
-        count: int,
-        streams: Any,
-        numbers: Any = None,
-        begin: Callable[..., Any] = starts.begin,
+        cells: Cells = ONE_CELL,
+        numbers: Sequence[int] | np.ndarray | None = None,
+        shapes_only: bool = False,
     ) -> "Ensemble":
-        """The same for the replicas with these numbers, even if none of them can move."""
-        layout, words = Layout.of(problem.x0), noise.key_words(problem.key)
-        record = Record.of(problem.record)
-        replicas = starts.replica_count(layout, problem.init, problem.replicas)
-        _check_size(layout, count * (replicas if numbers is None else len(numbers)))
-        numbers = np.asarray(np.arange(replicas) if numbers is None else numbers, np.uint32)
-        position = starts.positions(layout, problem.x0, problem.init, replicas, numbers, words)
-        simulation = simulation_of(problem, annealer, layout, record)
-        if simulation.walls is not None:
-            simulation.walls.check_inside("x0" if problem.init is None else "init", position)
-        at_rest = state_at_rest(simulation.annealer, layout) if problem.state else {}
-        state = starts.given_state(problem.state, at_rest, layout, replicas, numbers)
-        given, streams = starts.Starts(position, state), jax.tree.map(np.uint32, streams)
-        started, observed = begin(simulation, words, streams, given, numbers, count)
+        """The replicas at step 0. The annealer and `args` may hold `PerCell`s.
+
+        Args:
+            numbers: Start only these replicas, and do not mind if none of them can move.
+            shapes_only: Give shapes in place of the replicas' numbers, and compile nothing.
+        """
+        layout, record = Layout.of(problem.x0), Record.of(problem.record)
+        given = _starts(problem, annealer, layout, record, cells, numbers)
+        begin = partial(cache.call_jitted, starts.begin, static=cells.size)
+        started, observed = jax.eval_shape(begin, given) if shapes_only else begin(given)
+        if numbers is None:
+            starts.check_started(started)
         kept = record.trace_length(0, 0)
         trace = jax.tree.map(lambda leaf: _first_point(leaf, kept), observed)
-        return cls(simulation, started, trace, layout, record, count)
-
-    @classmethod
-    def sketch(cls, problem: Problem, annealer: Annealer, count: int, streams: Any) -> "Ensemble":
-        """One replica of each cell, with shapes in place of its numbers. Nothing compiles."""
-        return cls.launch(problem, annealer, count, streams, [0], starts.begin.eval_shape)
+        return cls(given.simulation, started, trace, layout, record, cells.size)
 
     @property
     def lanes(self) -> int:
@@ -91,9 +88,9 @@ class Ensemble:
         return len(self.replicas.best_value)
 
     @property
-    def plan(self) -> Plan:
-        """What follows from the ensemble's shapes."""
-        return plan_for(self.simulation, self.replicas, self.cells)
+    def loop(self) -> Loop:
+        """The step, traced once for all ensembles of these shapes."""
+        return Loop.of(body(self.layout.dtype), self._operands(self.simulation, self.replicas))
 
     def lane_bytes(self, last_step: int) -> int:
         """The size of one lane's state, and of its trace up to a step."""
@@ -106,7 +103,7 @@ class Ensemble:
         replicas, trace = jax.tree.map(
             lambda x: x[..., index :: self.cells], (self.replicas, self.trace)
         )
-        simulation = cells.at_cell(self.simulation, index)
+        simulation = at_cell(self.simulation, index)
         return dataclasses.replace(
             self, simulation=simulation, replicas=replicas, trace=trace, cells=1
         )
@@ -115,34 +112,41 @@ class Ensemble:
         self, steps: int, backend: str, progress: Progress, seconds: float = math.inf
     ) -> "Ensemble":
         """The ensemble after more steps, or paused on the way there after about so many seconds."""
-        plan, traced = self.plan, self._is_traced()
         self._check_steps(steps)
         self._check_trace(steps)
-        chosen = choice.choose(backend, plan, self.lanes, steps, traced)
         span = range(self.step, self.step + steps)
-        simulation, replicas = self._with_tail_before(span.stop)
-        run = plan, simulation, replicas, span, self.record.trace_steps(span.start + 1, span.stop)
-        if traced:
-            step, (replicas, observed) = span.stop, chunks.run_traced(*run)
+        operands = self._operands(*self._with_tail_before(span.stop))
+        loop = Loop.of(body(self.layout.dtype), operands)
+        points = self.record.trace_steps(span.start + 1, span.stop)
+        recording = Recording(points, self.record.most_points(loop.window(self.cells)))
+        job = Job(loop, span, backend, self.cells, recording)
+        if traced := checks.is_traced(operands) or checks.is_staging():
+            outcome = operation.run_traced(job, operands)
         else:
-            kind, most = choice.backend_class(chosen), self.record.most_points(plan.window)
-            step, (replicas, observed) = chunks.run_eagerly(kind, *run, most, progress, seconds)
-        new = jax.tree.unflatten(jax.tree.structure(self.trace), observed)
+            outcome = job.run(operands, seconds, lambda done: progress.advance(done * self.lanes))
+        new = jax.tree.unflatten(jax.tree.structure(self.trace), outcome.trace)
         trace = jax.tree.map(
             lambda *parts: (jnp if traced else np).concatenate(parts), self.trace, new
         )
-        chosen = self.chosen if self.step else chosen
+        is_as_before = self.chosen.backend == outcome.chosen.backend
         return dataclasses.replace(
-            self, replicas=replicas, trace=trace, step=step, end=span.stop, chosen=chosen
+            self,
+            replicas=outcome.state,
+            trace=trace,
+            step=outcome.step,
+            end=span.stop,
+            chosen=self.chosen if is_as_before else outcome.chosen,
         )
 
     def choose(self, steps: int, backend: str, lanes: int, repeats: int = 1) -> choice.Choice:
         """How runs like this one, but of so many lanes, would take these steps; or an error."""
         self._check_steps(steps)
-        return choice.choose(backend, self.plan, lanes, steps * repeats, traced=False)
+        return choice.choose(backend, self.loop, lanes, steps * repeats)
 
-    def _is_traced(self) -> bool:
-        return checks.is_traced((self.simulation, self.replicas)) or checks.is_staging()
+    def _operands(self, simulation: Simulation, replicas: Replica) -> Operands:
+        for_snapshots = simulation.recorder.takes_snapshots
+        schedule = AnnealingSchedule(simulation.annealer, self.layout.dimension, for_snapshots)
+        return Operands(replicas, simulation, schedule)
 
     def _check_steps(self, steps: int) -> None:
         limits.check_count("steps", self.step + steps)
@@ -175,9 +179,9 @@ class Ensemble:
 
     def results(self) -> dict[str, Any]:
         """The fields of a `Run`, with lanes first and without the position's fixed parts."""
-        replicas, shaped = cells.lanes_first(self.replicas), self.layout.moving_part
+        replicas, shaped = lanes_first(self.replicas), self.layout.moving_part
         point, tally = replicas.point, replicas.tally
-        tail = self.record.tail_mean
+        total: Any = tally.tail_sum
         return {
             "position": shaped(point.position),
             "value": point.value,
@@ -186,10 +190,33 @@ class Ensemble:
             "diverged": replicas.diverged_step >= 0,
             "diverged_step": replicas.diverged_step,
             "state": shaped_state(point.state.dynamics, self.layout),
-            "tail_mean": tail and shaped(tally.tail_sum / tail),
+            "tail_mean": None if total is None else shaped(total / self.record.tail_mean),
             "first_hit": tally.first_hit,
-            "trace": cells.lanes_first(self.trace),
+            "trace": lanes_first(self.trace),
         }
+
+
+def _starts(
+    problem: Problem,
+    annealer: Annealer,
+    layout: Layout,
+    record: Record,
+    cells: Cells,
+    numbers: Sequence[int] | np.ndarray | None,
+) -> starts.Starts:
+    words = noise.key_words(problem.key)
+    replicas = starts.replica_count(layout, problem.init, problem.replicas)
+    _check_size(layout, cells.size * (replicas if numbers is None else len(numbers)))
+    numbers = np.asarray(np.arange(replicas) if numbers is None else numbers, np.uint32)
+    position = starts.positions(layout, problem.x0, problem.init, replicas, numbers, words)
+    simulation = simulation_of(problem, annealer, layout, record)
+    if simulation.walls is not None:
+        simulation.walls.check_inside("x0" if problem.init is None else "init", position)
+    at_rest = state_at_rest(simulation.annealer, layout) if problem.state else {}
+    state = starts.given_state(problem.state, at_rest, layout, replicas, numbers)
+    streams = jax.tree.map(np.uint32, cells.streams)
+    position = devices.on_explicit_mesh(position)
+    return starts.Starts(simulation, words, streams, numbers, position, state)
 
 
 def _check_size(layout: Layout, lanes: int) -> None:

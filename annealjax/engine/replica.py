@@ -1,18 +1,23 @@
 """One step of one replica: the single function that both backends repeat."""
 
+import dataclasses
 import math
 from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from annealjax import noise
 from annealjax.engine.divergence import Budget, Point
 from annealjax.engine.record import Recorder, Snapshot, Tally
+from annealjax.loops.loop import Body, Noise
+from annealjax.loops.table import Row
+from annealjax.methods import Constant, Logarithmic
 from annealjax.methods.annealer import Annealer, Coefficients
-from annealjax.problem.bounds import Walls
+from annealjax.problem.bounds import Walls, bounce
 from annealjax.problem.objective import Objective
 
 
@@ -28,13 +33,37 @@ class Replica(NamedTuple):
     key: tuple[Array, Array]
     tally: Tally
 
+    def is_sound(self) -> Array:
+        """Whether it has not diverged."""
+        return self.diverged_step < 0
 
-class Row(NamedTuple):
+
+class StepValues(NamedTuple):
     """What all replicas of a cell share at one step."""
 
-    step: Array
     coefficients: Coefficients
     temperature_after: Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class AnnealingSchedule:
+    """Gives those values. It holds no objective, so all objectives share its compiled code."""
+
+    annealer: Annealer
+    dimension: int = dataclasses.field(metadata={"static": True})
+    for_snapshots: bool = dataclasses.field(metadata={"static": True})
+
+    def at(self, step: Array) -> StepValues:
+        """One cell's values at one step."""
+        after = self.annealer.temperature(step + 1) if self.for_snapshots else None
+        return StepValues(self.annealer.coefficients(step, self.dimension), after)
+
+    def check(self, table: StepValues, used: slice) -> None:
+        """A user's schedule can only be checked as its values are computed."""
+        if not isinstance(self.annealer.cooling, Logarithmic | Constant):
+            [temperatures] = jax.tree.leaves(table.coefficients.temperature)
+            self.annealer.check_temperatures(np.asarray(temperatures)[used])
 
 
 class Simulation(eqx.Module):
@@ -65,18 +94,16 @@ class Simulation(eqx.Module):
         )
         return replica._replace(tally=self.recorder.start(self.first_snapshot(replica)))
 
-    def random_words(self, step: Array, replica: Replica) -> noise.Pairs:
+    def random_words(self, row: Row[StepValues], replica: Replica) -> noise.Pairs:
         """The random bits behind the replica's noise at a step."""
         shape = self.annealer.dynamics.noise_shape(replica.point.position.shape)
-        return noise.random_words(replica.key, step, math.prod(shape))
+        return noise.random_words(replica.key, row.step, math.prod(shape))
 
-    def step(self, row: Row, replica: Replica, draw: noise.Pairs | None = None) -> Replica:
+    def step(self, row: Row[StepValues], replica: Replica, draw: noise.Pairs) -> Replica:
         """Move, evaluate, and keep the new point if it is sound. `draw` is this step's noise."""
-        dtype = replica.best_value.dtype
-        draw = draw or noise.box_muller(*self.random_words(row.step, replica), dtype)
-        running = replica.diverged_step < 0
+        running = replica.is_sound()
         point, moved = self.propose(row, replica, draw, running)
-        temperature = row.coefficients.temperature
+        temperature = row.values.coefficients.temperature
         budget = replica.budget.heated(
             self.annealer, temperature, replica.point, replica.best_value
         )
@@ -94,19 +121,20 @@ class Simulation(eqx.Module):
         return replica._replace(tally=tally)
 
     def propose(
-        self, row: Row, replica: Replica, draw: noise.Pairs, running: Array
+        self, row: Row[StepValues], replica: Replica, draw: noise.Pairs, running: Array
     ) -> tuple[Point, Array]:
         """The next point, and whether the replica could move to it."""
         position, value, gradient, state = replica.point
         normals = noise.interleave(draw, self.annealer.dynamics.noise_shape(position.shape))
-        displacement, state = self.annealer.step(row.coefficients, state, value, gradient, normals)
+        displacement, state = self.annealer.step(
+            row.values.coefficients, state, value, gradient, normals
+        )
         # The objective never sees a runaway position, which could be slow or out of bounds.
         target = position + displacement
         moves = running & jnp.isfinite(target.sum())
-        position = jnp.where(moves, target, position)
-        if self.walls is not None:
-            position, signs = self.walls.reflect(position)
-            state = state._replace(dynamics=self.annealer.dynamics.reflect(state.dynamics, signs))
+        position, state = bounce(
+            self.walls, self.annealer, jnp.where(moves, target, position), state
+        )
         return Point(position, *self.evaluate(position), state), moves
 
     def evaluate(self, position: Array) -> tuple[Array, Array]:
@@ -119,15 +147,21 @@ class Simulation(eqx.Module):
         step = jnp.int32(0)
         return _snapshot(replica, step, self.annealer.temperature(step))
 
-    def observe(self, row: Row, replica: Replica) -> Any:
+    def observe(self, row: Row[StepValues], replica: Replica) -> Any:
         """What the trace keeps of a replica that has just taken this step."""
         observation = self.recorder.observation
         return observation and observation(snapshot_after(row, replica))
 
 
-def snapshot_after(row: Row, replica: Replica) -> Snapshot:
+def body(dtype: np.dtype) -> Body[Simulation, Replica]:
+    """Annealing in this precision, as a loop's body."""
+    normals = Noise(Simulation.random_words, dtype)
+    return Body(Simulation.step, normals, Simulation.observe, Replica.is_sound)
+
+
+def snapshot_after(row: Row[StepValues], replica: Replica) -> Snapshot:
     """A replica that has just taken this step, with flat positions."""
-    return _snapshot(replica, row.step + 1, row.temperature_after)
+    return _snapshot(replica, row.step + 1, row.values.temperature_after)
 
 
 def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
@@ -144,5 +178,5 @@ def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
     )
 
 
-def _where(condition: Array, new: Any, old: Any) -> Any:
+def _where(condition: Array, new: Point, old: Point) -> Point:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

@@ -11,10 +11,10 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
-from annealjax.engine.backends import choice
 from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
+from annealjax.loops import choice
 from annealjax.methods import Annealer
 from annealjax.progress import Progress
 

@@ -1,7 +1,6 @@
 """Where replicas begin: their positions, any given velocities, and their first evaluation."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -10,17 +9,23 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks, limits, noise
-from annealjax.engine import masked_jvp
 from annealjax.engine.replica import Replica, Simulation
-from annealjax.loops import cells
+from annealjax.loops import cells, masked_jvp
 from annealjax.problem.positions import Layout
 
 
 class Starts(NamedTuple):
-    """Flat starting values. Each has a leading axis of 1, or of one entry for each replica."""
+    """All that the replicas start from."""
 
-    position: Any
-    state: dict[str, Any]
+    simulation: Simulation
+    words: Array
+    """The run's key."""
+    streams: Any
+    numbers: Any
+    """Which replicas these are."""
+    position: Array
+    state: dict[str, Array]
+    """Flat. Like the position, each has a leading axis of 1, or of an entry for each replica."""
 
 
 def replica_count(layout: Layout, init: Any, replicas: Any) -> int:
@@ -74,22 +79,25 @@ def given_state(
     return {name: flat(name, value) for name, value in named.items()}
 
 
-@partial(jax.jit, static_argnums=(5,))
-def begin(
-    simulation: Simulation, words: Array, streams: Any, starts: Starts, numbers: Array, count: int
-) -> tuple[Replica, Any]:
-    """Every lane of `count` cells before its first step, and what a trace would keep of it."""
+def begin(starts: Starts, cell_count: int) -> tuple[Replica, Any]:
+    """Every lane before its first step, and what a trace would keep of it."""
 
     def one_lane(shared: tuple[Simulation, Array], replica: Array) -> tuple[Replica, Any]:
         simulation, stream = shared
-        position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], starts)
-        key = noise.replica_key(words, numbers[replica], stream)
-        started = masked_jvp.shielded(Simulation.start)(simulation, key, position, state)
+        given = starts.position, starts.state
+        position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], given)
+        key = noise.replica_key(starts.words, starts.numbers[replica], stream)
+        started = masked_jvp.masked(_start, Replica.is_sound)((simulation, key, position, state))
         observation = simulation.recorder.observation
         return started, observation and observation(simulation.first_snapshot(started))
 
-    lanes = jnp.arange(len(numbers) * count, dtype=np.int32)
-    return cells.over_lanes(one_lane, (simulation, streams), lanes % count, lanes // count)
+    lanes = jnp.arange(len(starts.numbers) * cell_count, dtype=np.int32)
+    shared = starts.simulation, starts.streams
+    return cells.over_lanes(one_lane, shared, lanes % cell_count, lanes // cell_count)
+
+
+def _start(inputs: tuple[Simulation, noise.Pairs, Array, dict[str, Array]]) -> Replica:
+    return Simulation.start(*inputs)
 
 
 def check_started(replicas: Replica) -> None:

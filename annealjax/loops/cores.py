@@ -22,16 +22,22 @@ def count() -> int:
 
 def share(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` on every task, on all cores. The work must release the GIL."""
+    if len(tasks) == 1:
+        return [work(tasks[0])]
     # With a core for each task, this thread takes the first, which spares it a sleep and a waking.
     own = 1 if len(tasks) <= count() else 0
     others = _pool(os.getpid()).map(work, tasks[own:])
     return [*map(work, tasks[:own]), *others]
 
 
-def tasks(blocks: int, operations: int, per_core: int) -> list[range]:
-    """Ranges of nearly equal length that cover some blocks, each of so many operations."""
-    parts = max(1, min(blocks * operations // _SMALLEST_TASK, per_core * count(), blocks))
-    return [range(blocks * i // parts, blocks * (i + 1) // parts) for i in range(parts)]
+def tasks(tiles: int, operations: float) -> list[range]:
+    """Ranges of nearly equal length that cover some tiles, each of so many operations."""
+    most = int(tiles * operations / _SMALLEST_TASK)
+    if most > 1:
+        # Long work is cut finer, so that a core that is held up delays the others less.
+        most = min(most, tiles, count() * (4 if most > 100 * count() else 1))
+    parts = max(1, most)
+    return [range(tiles * i // parts, tiles * (i + 1) // parts) for i in range(parts)]
 
 
 @cache

@@ -13,7 +13,17 @@ from jax import Array
 from jax.extend import core
 
 from annealjax import jaxprs
-from annealjax.fused import elementwise
+
+# These take arrays of any one shape, so they need only have their operands broadcast.
+_ELEMENTWISE = frozenset(
+    """
+    abs acos acosh add add_any and asin asinh atan atan2 atanh cbrt ceil clamp convert_element_type
+    copy cos cosh div eq erf erfc exp exp2 expm1 floor fma fmuladd ge gt integer_pow is_finite le
+    log log1p log2 logistic lt max min mul name ne neg not one_minus_square or polynomial pow rem
+    round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt
+    square stop_gradient sub tan tanh xor
+    """.split()  # noqa: SIM905
+)
 
 
 class _Value(NamedTuple):
@@ -62,7 +72,7 @@ def _is_elementwise(equation: core.JaxprEqn) -> bool:
     types: list[Any] = [atom.aval for atom in (*equation.invars, *equation.outvars)]
     if equation.primitive.name == "bitcast_convert_type":
         return types[0].shape == types[1].shape
-    return equation.primitive.name in elementwise.RULES
+    return equation.primitive.name in _ELEMENTWISE
 
 
 def _spread(value: _Value, shape: tuple[int, ...], lanes: int) -> Array:

@@ -18,7 +18,7 @@ from annealjax import checks, methods
 from annealjax.methods import Annealer, Logarithmic, Overdamped
 from annealjax.methods.factories import Method, UnknownKeywordError
 from annealjax.optax import transform
-from annealjax.optax.transform import Optimizer, Stage
+from annealjax.optax.transform import Optimizer, StepSettings
 
 _REQUIRED = inspect.Parameter.empty
 _DESCRIPTIONS = {
@@ -82,8 +82,8 @@ def _optimizer(method: Method, key: Any, matrix: Any = None, **numbers: Any) -> 
         temperature=1.0,
         **{name: value for name, value in structure.items() if name in method.keywords},
     )
-    stage_at = functools.partial(_stage, kind, numbers)
-    return transform.optimizer(kind, stage_at, key, transform.checksum_of_paths)
+    settings_at = functools.partial(_settings, kind, numbers)
+    return transform.optimizer(kind, settings_at, key, transform.checksum_of_paths)
 
 
 def _check(method: Method, name: str, number: Any) -> None:
@@ -95,7 +95,9 @@ def _check(method: Method, name: str, number: Any) -> None:
         raise ValueError(f"{name} must be below 1, got {value:g}")
 
 
-def _stage(kind: Annealer, numbers: Any, count: Array, dimension: int, dtype: np.dtype) -> Stage:
+def _settings(
+    kind: Annealer, numbers: Any, count: Array, dimension: int, dtype: np.dtype
+) -> StepSettings:
     now = {
         name: jnp.asarray(number(count) if callable(number) else number, dtype)
         for name, number in numbers.items()
@@ -108,7 +110,7 @@ def _stage(kind: Annealer, numbers: Any, count: Array, dimension: int, dtype: np
         felt = jnp.maximum(now["temperature"], 0 if is_overdamped else _COLDEST)
         annealer = annealer.with_leaves(lift=now["lift"] * felt)
         coefficients = coefficients._replace(temperature=felt)
-    return Stage(annealer, coefficients, now.get("forgetting", 0.0))
+    return StepSettings(annealer, coefficients, now.get("forgetting", 0.0))
 
 
 def _hyperparameters(now: dict[str, Array]) -> dict[str, Array]:

@@ -34,7 +34,7 @@ class AnnealingState(NamedTuple):
     landscape: dict[str, Array]
 
 
-class Stage(NamedTuple):
+class StepSettings(NamedTuple):
     """An annealer as it stands at one update."""
 
     annealer: Annealer
@@ -43,7 +43,7 @@ class Stage(NamedTuple):
     """The share of the way to each higher value by which the running minimum rises."""
 
 
-StageAt = Callable[[Array, int, np.dtype], Stage]
+SettingsAt = Callable[[Array, int, np.dtype], StepSettings]
 
 
 def from_annealer(annealer: Annealer, *, key: Any) -> Optimizer:
@@ -53,11 +53,11 @@ def from_annealer(annealer: Annealer, *, key: Any) -> Optimizer:
     """
     check_annealer(annealer)
 
-    def stage_at(count: Array, dimension: int, dtype: np.dtype) -> Stage:
+    def settings_at(count: Array, dimension: int, dtype: np.dtype) -> StepSettings:
         prepared = annealer.prepared(dtype)
-        return Stage(prepared, prepared.coefficients(count, dimension))
+        return StepSettings(prepared, prepared.coefficients(count, dimension))
 
-    return optimizer(annealer, stage_at, key, replica_of=lambda _: 0)
+    return optimizer(annealer, settings_at, key, replica_of=lambda _: 0)
 
 
 def checksum_of_paths(params: Any) -> int:
@@ -67,7 +67,7 @@ def checksum_of_paths(params: Any) -> int:
 
 
 def optimizer(
-    kind: Annealer, stage_at: StageAt, key: Any, replica_of: Callable[[Any], int]
+    kind: Annealer, settings_at: SettingsAt, key: Any, replica_of: Callable[[Any], int]
 ) -> Optimizer:
     """The transformation for annealers that differ from `kind` only in their numbers."""
     words, route = noise.key_words(key), routes.route_for(kind.dynamics)
@@ -90,14 +90,14 @@ def optimizer(
         dimension = sum(leaf.size for leaf in jax.tree.leaves(gradients))
         dtype = routes.precision(gradients)
         loss = _as_loss(value, dtype) if kind.landscape else None
-        return _advance(stage_at(state.count, dimension, dtype), state, gradients, loss)
+        return _advance(settings_at(state.count, dimension, dtype), state, gradients, loss)
 
     return Optimizer(init, update)
 
 
 @jax.jit
-def _advance(stage: Stage, state: AnnealingState, gradients: Any, loss: Any) -> Any:
-    annealer, coefficients, forgetting = stage
+def _advance(settings: StepSettings, state: AnnealingState, gradients: Any, loss: Any) -> Any:
+    annealer, coefficients, forgetting = settings
     risen = {
         name: jnp.where(loss > lowest, lowest + forgetting * (loss - lowest), lowest)
         for name, lowest in state.landscape.items()

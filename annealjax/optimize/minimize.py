@@ -11,10 +11,10 @@ from scipy.optimize import OptimizeResult
 
 from annealjax import checks, noise
 from annealjax.optimize import results
-from annealjax.optimize.ledger import Ending, SearchState, Stop
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scipy_method import also_a_scipy_method
 from annealjax.optimize.search import Effort, Search
+from annealjax.optimize.state import Ending, SearchState, Stop
 from annealjax.optimize.task import Task, prepare
 
 _PATIENCE, _PATIENCE_FOR_A_TARGET = 12, 48
@@ -75,10 +75,10 @@ def minimize(
         watch = functools.partial(
             _watch, task, callback, cycles, jax.enable_x64.value, callers_state
         )
-        ledger = SearchState(task.space.start, goal, started, seconds, watch)
+        state = SearchState(task.space.start, goal, started, seconds, watch)
         with jax.enable_x64(task.is_wide):
-            ending, found = _finish(Search(task.terrain, task.space, effort, generator, ledger))
-    return results.final(task, ledger, ending, found)
+            ending, found = _finish(Search(task.objective, task.space, effort, generator, state))
+    return results.final(task, state, ending, found)
 
 
 def _patience(patience: Any, target: Any, max_time: Any) -> float:
@@ -101,36 +101,36 @@ def _generator(rng: Any) -> np.random.Generator:
 
 
 def _watch(
-    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, ledger: SearchState
+    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, state: SearchState
 ) -> None:
     """After a cycle, run the callback under the caller's own settings."""
     if callback is not None:
         try:
             with jax.enable_x64(x64), np.errstate(**errors):
-                answer = callback(results.progress(task, ledger))
+                answer = callback(results.progress(task, state))
         except StopIteration:
             answer = True
         if np.shape(answer) == () and answer:
             raise Stop(Ending.CALLBACK)
-    if ledger.cycles >= cycles:
+    if state.cycles >= cycles:
         raise Stop(Ending.ITERATIONS)
 
 
 def _finish(search: Search) -> tuple[Ending, Minima]:
     """Search and polish. Ctrl-C at any point leaves the best so far."""
-    ledger = search.ledger
+    state = search.state
     try:
         try:
             search.run()
         except Stop as stop:
             ending = stop.ending
-        if ledger.value == np.inf:
-            return Ending.NOT_FINITE, ledger.candidates(0)
+        if state.value == np.inf:
+            return Ending.NOT_FINITE, state.candidates(0)
         if ending is Ending.UNBOUNDED:
-            return ending, ledger.candidates(1)
+            return ending, state.candidates(1)
         found = search.polished(wait_for_all=ending is Ending.STAGNATION)
     except KeyboardInterrupt:
-        if ledger.value == np.inf:
+        if state.value == np.inf:
             raise
-        return Ending.INTERRUPT, ledger.candidates(1)
-    return Ending.TARGET if ledger.value <= ledger.target else ending, found
+        return Ending.INTERRUPT, state.candidates(1)
+    return Ending.TARGET if state.value <= state.target else ending, found

@@ -3,29 +3,29 @@
 import numpy as np
 from scipy.optimize import OptimizeResult
 
-from annealjax.optimize.ledger import Ending, SearchState
 from annealjax.optimize.minima import Minima
+from annealjax.optimize.state import Ending, SearchState
 from annealjax.optimize.task import Task
 
 
-def progress(task: Task, ledger: SearchState) -> OptimizeResult:
+def progress(task: Task, state: SearchState) -> OptimizeResult:
     """The best point so far, and the work done."""
-    x, count = task.layout.unflatten(ledger.position.copy()), ledger.evaluations
-    return OptimizeResult(x=x, fun=float(ledger.value), nit=ledger.cycles, nfev=count, njev=count)
+    x, count = task.layout.unflatten(state.position.copy()), state.evaluations
+    return OptimizeResult(x=x, fun=float(state.value), nit=state.cycles, nfev=count, njev=count)
 
 
-def final(task: Task, ledger: SearchState, ending: Ending, found: Minima) -> OptimizeResult:
+def final(task: Task, state: SearchState, ending: Ending, found: Minima) -> OptimizeResult:
     """The same with the minima that were found, and why the search ended."""
     if len(found.values):
-        ledger.position, ledger.value = found.positions[0], found.values[0]
-    missed = ledger.value > ledger.target > -np.inf
+        state.position, state.value = found.positions[0], found.values[0]
+    missed = state.value > state.target > -np.inf
     remarks = [
         ending.value,
         *["the target was not reached"] * int(missed),
         *["the search ran in float32, which fun needs"] * (not task.is_wide),
     ]
     return OptimizeResult(
-        progress(task, ledger),
+        progress(task, state),
         success=ending in (Ending.TARGET, Ending.STAGNATION) and not missed,
         status=list(Ending).index(ending),
         message="; ".join(remarks),

@@ -7,12 +7,13 @@ from typing import NamedTuple
 import numpy as np
 
 from annealjax import devices
-from annealjax.optimize import burst, cloud, lanes, minima, moves, quench
+from annealjax.optimize import burst, evolution, minima, moves, quench
 from annealjax.optimize.descents import Descents
-from annealjax.optimize.ledger import Ending, SearchState, Stop
+from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.minima import Minima
+from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng, Space
-from annealjax.optimize.terrain import ScaledObjective
+from annealjax.optimize.state import Ending, SearchState, Stop
 from annealjax.optimize.walkers import Walkers
 
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
@@ -36,34 +37,32 @@ class Effort(NamedTuple):
 
 
 class Search:
-    """Runs until it raises `Stop`. What it finds goes into the ledger."""
+    """Runs until it raises `Stop`. What it finds goes into the state."""
 
     def __init__(
-        self, terrain: ScaledObjective, space: Space, effort: Effort, rng: Rng, ledger: SearchState
+        self, objective: ScaledObjective, space: Space, effort: Effort, rng: Rng, state: SearchState
     ) -> None:
-        self.terrain, self.space, self.effort = terrain, space, effort
-        self.rng, self.ledger = rng, ledger
+        self.objective, self.space, self.effort = objective, space, effort
+        self.rng, self.state = rng, state
         self.origin = space
         """The space as given. Every other restart centres `space` on the best point instead."""
-        shape = len(space.start), space.start.dtype
-        quenching = lanes.program(quench.step, terrain, quench.state_shapes(*shape))
-        bursting = lanes.program(burst.step, terrain, burst.state_shapes(*shape))
-        self.count = effort.replicas or _replicas_for(quenching.operations)
-        self.descents = Descents(quenching, self.count, ledger)
-        self.walkers = Walkers(bursting, self.count // 2, rng, ledger)
+        quenching, dimension = quench.loop(objective), len(space.start)
+        self.count = effort.replicas or _replicas_for(quenching.cost.operations)
+        self.descents = Descents(Lanes(quenching, self.count, state), dimension, state)
+        self.walkers = Walkers(Lanes(burst.loop(objective), self.count // 2, state), rng, state)
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
         self.negligible, self.quenches_astray = effort.tolerance, 0
-        self.next_cloud = _EARLY_CLOUD if len(space.start) <= cloud.MOST_DIMENSIONS else np.inf
+        self.next_cloud = _EARLY_CLOUD if len(space.start) <= evolution.MOST_DIMENSIONS else np.inf
         """The cycle at which the next cloud is due."""
 
     def run(self) -> None:
         """Restart until restarts stop finding anything lower."""
-        space = self.origin = self.origin.measured(self._probe, self.rng, self.count)
+        space = self.origin = self.origin.measured(self._value_and_grad, self.rng, self.count)
         fruitless = 0
         for restart in itertools.count():
-            record = self.ledger.value
-            self.space = space.around(self.ledger.position) if restart % 2 else space
+            record = self.state.value
+            self.space = space.around(self.state.position) if restart % 2 else space
             lowest = self._converge(restart)
             if self._beats(lowest, record):
                 fruitless = 0
@@ -75,16 +74,18 @@ class Search:
     def polished(self, wait_for_all: bool) -> Minima:
         """The distinct minima that were found, best first, to full precision."""
         count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
-        terrain = self._scaled()
-        found = self.descents.polish(terrain, self.ledger.candidates(count).positions, wait_for_all)
-        blur = 1e-7 * terrain.scale + minima.rounding(found.positions[0])
-        return found.distinct(lambda points: self._probe(points, terrain.scale)[0], blur)
+        objective = self._scaled()
+        found = self.descents.polish(
+            objective, self.state.candidates(count).positions, wait_for_all
+        )
+        blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
+        return found.distinct(lambda points: self._value_and_grad(points, objective.scale)[0], blur)
 
     def _converge(self, restart: int) -> float:
         """Cycle from new starts until the best of them stays put, and return its value."""
         found, size = self._scatter(restart), _ELITE_SIZES[restart % len(_ELITE_SIZES)]
         elite = found.at(found.one_of_each_level(self.descents.resolution)[:size])
-        self.ledger.close_cycle()
+        self.state.close_cycle()
         if not len(elite.values):
             return np.inf
         self.walkers.settle(found, self._first_temperature(elite))
@@ -92,9 +93,9 @@ class Search:
         while idle < min(_IDLE_CYCLES * 1.2 ** min(restart, 12), 4 + 2 * len(elite.values)):
             record, elite = elite.values[0], self._cycle(elite, size, portfolio)
             # A gain that is tiny beside the way down to the best so far would never get there.
-            hurdle = record - max(0, record - self.ledger.value) / 100
+            hurdle = record - max(0, record - self.state.value) / 100
             idle = 0 if self._beats(elite.values[0], hurdle) else idle + 1
-            self.ledger.close_cycle()
+            self.state.close_cycle()
         return elite.values[0]
 
     def _scatter(self, restart: int) -> Minima:
@@ -120,23 +121,25 @@ class Search:
         resolution = self.descents.resolution
         walkers.land(found.at(slice(walkers.count)), resolution)
         portfolio.reward(moves.merit(found.values[walkers.count :], elite.values, resolution))
-        everyone = elite.joined(found, *self._condensed())
+        everyone = elite.joined(found, *self._evolved())
         elite = everyone.at(everyone.one_of_each_level(resolution)[:size])
         # Half of the walkers follow the elite. The others keep to their own funnels.
         followers = np.arange(walkers.count // 2)
         walkers.move(followers, elite.at(moves.ranks(self.rng, len(elite.values), len(followers))))
         return elite
 
-    def _condensed(self) -> list[Minima]:
+    def _evolved(self) -> list[Minima]:
         """The minima below a cloud, if one is due and it sets a record. Else clouds grow rarer."""
-        cycles, record = self.ledger.cycles, self.ledger.value
+        cycles, record = self.state.cycles, self.state.value
         if cycles == self.next_cloud == _EARLY_CLOUD:
-            is_smooth = self.space.is_smooth(self.ledger.position, self._probe, self.rng)
+            is_smooth = self.space.is_smooth(self.state.position, self._value_and_grad, self.rng)
             self.next_cloud = _LATE_CLOUD if is_smooth else cycles
         if cycles < self.next_cloud:
             return []
-        swarm = cloud.Cloud(self.ledger.position, self.space, self.count, self.rng)
-        points = swarm.condense(partial(self.descents.glance, self._scaled()), record)
+        strategy = evolution.EvolutionStrategy(
+            self.state.position, self.space, self.count, self.rng
+        )
+        points = strategy.run(partial(self.descents.evaluate, self._scaled()), record)
         found = self._quench(points, record)
         has_won = self._beats(found.values.min(), record)
         self.next_cloud = cycles * (1.5 if has_won else 3)
@@ -145,8 +148,8 @@ class Search:
     def _quench(self, points: np.ndarray, record: float) -> Minima:
         found = self.descents.rank(self._scaled(), points, record)
         # A plateau far out may lead for a while, and yet lose to a true minimum.
-        self.quenches_astray += self.origin.has_escaped(self.ledger.position)
-        has_overflowed = self.ledger.value < -(np.finfo(found.values.dtype).max ** 0.9)
+        self.quenches_astray += self.origin.has_escaped(self.state.position)
+        has_overflowed = self.state.value < -(np.finfo(found.values.dtype).max ** 0.9)
         if has_overflowed or self.quenches_astray > 2 * _IDLE_CYCLES:
             raise Stop(Ending.UNBOUNDED)
         return found
@@ -156,8 +159,8 @@ class Search:
         spread = elite.values[len(elite.values) // 2] - elite.values[0]
         if spread > 0:
             return spread / np.sqrt(len(self.stretch))
-        softness = np.median(self.descents.lanes.read("softness"))
-        return 1e-4 / softness if 0 < softness < np.inf else 1.0
+        inverse_curvature = self.descents.inverse_curvature()
+        return 1e-4 / inverse_curvature if 0 < inverse_curvature < np.inf else 1.0
 
     def _level_curvatures(self) -> None:
         """Move the scales a quarter of the way to those at which all curvatures are equal."""
@@ -167,11 +170,15 @@ class Search:
 
     def _scaled(self) -> ScaledObjective:
         scale = self.space.reach * np.exp(self.stretch)
-        return self.terrain._replace(scale=scale.astype(self.space.start.dtype))
+        return self.objective._replace(scale=scale.astype(self.space.start.dtype))
 
-    def _probe(self, points: np.ndarray, scale: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        terrain = self.terrain._replace(scale=scale.astype(self.space.start.dtype))
-        return self.descents.probe(terrain, points.clip(self.space.lower, self.space.upper))
+    def _value_and_grad(
+        self, points: np.ndarray, scale: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        objective = self.objective._replace(scale=scale.astype(self.space.start.dtype))
+        return self.descents.value_and_grad(
+            objective, points.clip(self.space.lower, self.space.upper)
+        )
 
     def _beats(self, value: float, record: float) -> bool:
         margin = max(self.descents.resolution, self.negligible) + minima.rounding(np.asarray(value))

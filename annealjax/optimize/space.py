@@ -15,7 +15,7 @@ _WIDE_RATIO = 100
 _AS_GOOD_AS_OPEN = 1e30
 _MEASUREMENTS = 8
 
-Probe = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
+ValueAndGrad = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """The values at some points, and the gradients there in the given units."""
 
 
@@ -35,7 +35,7 @@ class Space:
         self.reach = np.where(self.is_open, np.where(self.is_hinted, self.nearby, 1), width)
         """The extent of each coordinate."""
 
-    def measured(self, probe: Probe, rng: Rng, count: int) -> "Space":
+    def measured(self, value_and_grad: ValueAndGrad, rng: Rng, count: int) -> "Space":
         """The space with units for the open coordinates whose start suggests none.
 
         Each gets the reach over which the gradient changes as much as it does for the others.
@@ -43,7 +43,7 @@ class Space:
 
         def around_start(reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             offsets = 0.01 * reach * rng.normal(size=(count, len(reach)))
-            return probe(self.fold(self.start + offsets), reach)
+            return value_and_grad(self.fold(self.start + offsets), reach)
 
         if not self.is_open.any():
             return self
@@ -58,12 +58,12 @@ class Space:
             reach = np.where(unknown & felt, reach * np.sqrt(usual / change), reach)
         return self._with(reach=reach.astype(self.start.dtype))
 
-    def is_smooth(self, near: np.ndarray, probe: Probe, rng: Rng) -> bool:
+    def is_smooth(self, near: np.ndarray, value_and_grad: ValueAndGrad, rng: Rng) -> bool:
         """Whether gradients mostly foretell the change over a thousandth of the space."""
         away, onward = self.reach * rng.normal(size=(2, 16, len(near)))
         starts = self.fold(near + 1e-2 * away)
         ends = self.fold(starts + 1e-3 * onward)
-        values, slopes = probe(np.concatenate([starts, ends]), np.ones_like(self.reach))
+        values, slopes = value_and_grad(np.concatenate([starts, ends]), np.ones_like(self.reach))
         (before, after), slope = np.split(values, 2), sum(np.split(slopes, 2)) / 2
         error = abs(after - before - (slope * (ends - starts)).sum(axis=1))
         return np.nansum(np.sign(abs(after - before) / 2 - error)) > 0

@@ -2,16 +2,17 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-from jax.extend import core
 
-from annealjax import checks, devices, tracing
+from annealjax import checks, devices, jaxprs
+from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Space
-from annealjax.optimize.terrain import ScaledObjective
 from annealjax.problem.bounds import Walls, position_for
+from annealjax.problem.indices import index_beyond
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
 
@@ -20,7 +21,7 @@ class Task(NamedTuple):
     """What to minimise, and where."""
 
     layout: Layout
-    terrain: ScaledObjective
+    objective: ScaledObjective
     space: Space
 
     @property
@@ -35,49 +36,34 @@ def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any) -> Task:
         raise ValueError("minimize needs bounds, a start x0, or both")
     if checks.is_traced((bounds, x0, args)):
         raise TypeError("minimize cannot run inside jit, vmap or grad; anneal can")
-    given = fun, bounds, x0, args
+    in_precision = partial(_in_precision, fun, bounds, x0, args)
     try:
-        task = None if devices.platform() == "tpu" else _in_precision(np.float64, *given)
+        task = None if devices.platform() == "tpu" else in_precision(np.dtype(np.float64))
     except TypeError as error:
         # A float32 array of the user's can clash with ours, as in the carry of a scan.
         if "float32" not in str(error):
             raise
         task = None
     if task is None or (_draws_wide_numbers(task) and not jax.enable_x64.value):
-        task = _in_precision(np.float32, *given)
-    _check_indices(task)
+        task = in_precision(np.dtype(np.float32))
+    dimension = task.layout.dimension
+    if (index := index_beyond(task.objective.unscaled.function, dimension)) is not None:
+        raise ValueError(
+            f"the objective reads index {index} of x, whose dimension is {dimension}; "
+            "give a bound or a start for every coordinate"
+        )
     return task
 
 
 def _draws_wide_numbers(task: Task) -> bool:
     """In float64, `jax.random` gives other numbers for the same key."""
-    equations = tracing.equations(task.terrain.objective.function.program.jaxpr)
+    equations = jaxprs.equations(task.objective.unscaled.function.program.jaxpr)
     return any(each.params.get("bit_width") == 64 for each in equations)
 
 
-def _check_indices(task: Task) -> None:
-    """JAX reads the last coordinate for any beyond it, which would hide bounds that are too few."""
-    jaxpr, dimension = task.terrain.objective.function.program.jaxpr, task.layout.dimension
-    # A fixed index that is out of range is traced as a choice between itself and its wrapped form.
-    fixed = {
-        equation.outvars[0]: equation.invars[1].val
-        for equation in jaxpr.eqns
-        if equation.primitive.name == "select_n" and isinstance(equation.invars[1], core.Literal)
-    }
-    for equation in jaxpr.eqns:
-        if equation.primitive.name == "dynamic_slice" and equation.invars[0] in jaxpr.invars:
-            array: Any = equation.invars[0].aval
-            start = equation.invars[1]
-            index = int(fixed.get(start, 0)) if isinstance(start, core.Var) else 0
-            if array.shape == (dimension,) and index >= dimension:
-                raise ValueError(
-                    f"the objective reads index {index} of x, whose dimension is {dimension}; "
-                    "give a bound or a start for every coordinate"
-                )
-
-
-def _in_precision(kind: type, fun: Any, bounds: Any, x0: Any, args: Any) -> Task:
-    dtype: np.dtype = np.dtype(kind)
+def _in_precision(
+    fun: Callable[..., Any], bounds: Any, x0: Any, args: Any, dtype: np.dtype
+) -> Task:
     with jax.enable_x64(dtype == np.float64):
         example = position_for(bounds) if x0 is None else x0
         layout = dataclasses.replace(Layout.of(example), dtype=dtype)
@@ -89,5 +75,7 @@ def _in_precision(kind: type, fun: Any, bounds: Any, x0: Any, args: Any) -> Task
             start = start.clip(*box) if x0 is None else start
             box.check_inside("x0", start)
         space = Space(box, start, has_start=x0 is not None)
-        terrain = ScaledObjective(Objective.of(fun, layout, args), box, space.reach, dtype.type(0))
-        return Task(layout, terrain, space)
+        objective = ScaledObjective(
+            Objective.of(fun, layout, args), box, space.reach, dtype.type(0)
+        )
+        return Task(layout, objective, space)

@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from annealjax.optimize import lanes, minima
-from annealjax.optimize.ledger import SearchState
+from annealjax.optimize import minima
+from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.minima import Minima
+from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng
-from annealjax.optimize.terrain import ScaledObjective
+from annealjax.optimize.state import SearchState
 
 _HEATING = 1.3
 _FASTEST = 0.1
@@ -18,33 +19,32 @@ _UPHILL_SHARE = 0.25
 class Walkers:
     """The lanes that run the dynamics, and the minimum at which each one rests."""
 
-    def __init__(self, program: lanes.Program, count: int, rng: Rng, ledger: SearchState) -> None:
-        self.lanes, self.count = lanes.Lanes(program, count), count
-        self.rng, self.ledger = rng, ledger
-        self.lanes["fastest"] = np.full(count, _FASTEST)
+    def __init__(self, lanes: Lanes, rng: Rng, state: SearchState) -> None:
+        self.lanes, self.fields, self.count = lanes, lanes.fields, lanes.count
+        self.rng, self.state = rng, state
+        lanes.write(self.fields.top_speed, np.full(self.count, _FASTEST))
 
     def settle(self, found: Minima, temperature: float) -> None:
         """Start from the lowest of some minima, at temperatures around the given one."""
         self.homes = found.at(np.resize(found.ranking(), self.count))
         self.temperatures = temperature * np.exp(self.rng.normal(size=self.count))
-        self.lanes["speed"] = np.full(self.count, _FASTEST / 100)
+        self.lanes.write(self.fields.speed, np.full(self.count, _FASTEST / 100))
 
-    def burst(self, terrain: ScaledObjective) -> np.ndarray:
+    def burst(self, objective: ScaledObjective) -> np.ndarray:
         """Where a short run of the dynamics takes each walker."""
-        self.lanes["trial"], self.lanes["temperature"] = self.homes.positions, self.temperatures
-        self.lanes["velocity"] = self.rng.standard_normal(self.homes.positions.shape)
-        self.lanes["key"] = self.rng.integers(2**32, size=(self.count, 2), dtype=np.uint32)
-        steps = range(round(np.exp(self.rng.uniform(*np.log(_BURST_STEPS)))))
-        for first in steps[:: self.lanes.longest]:
-            chunk = steps[first : first + self.lanes.longest]
-            self.lanes.advance(terrain, chunk, self.count)
-            self.ledger.evaluations += self.count * len(chunk)
-            self.ledger.check()
-        return self.lanes.read("position")
+        lanes, fields, rng = self.lanes, self.fields, self.rng
+        lanes.write(fields.trial, self.homes.positions)
+        lanes.write(fields.temperature, self.temperatures)
+        lanes.write(fields.velocity, rng.standard_normal(self.homes.positions.shape))
+        lanes.write(fields.key, rng.integers(2**32, size=(self.count, 2), dtype=np.uint32))
+        steps = range(round(np.exp(rng.uniform(*np.log(_BURST_STEPS)))))
+        lanes.advance(objective, steps, self.count)
+        self.state.check()
+        return lanes.read(fields.position)
 
     def stiffness(self) -> np.ndarray:
         """Each coordinate's curvature over the mean, which by equipartition is ⟨slope²⟩."""
-        squares = self.lanes.read("slope") ** 2
+        squares = self.lanes.read(self.fields.slope) ** 2
         means = squares.mean(axis=1, keepdims=True)
         return (squares / np.where(means > 0, means, 1)).mean(axis=0)
 
@@ -53,7 +53,7 @@ class Walkers:
         rise = found.values - self.homes.values
         returned = abs(rise) <= resolution + minima.rounding(self.homes.values)
         heating = _HEATING**4 if returned.all() else _HEATING
-        can_heat = self.lanes.read("speed") < _FASTEST
+        can_heat = self.lanes.read(self.fields.speed) < _FASTEST
         self.temperatures *= np.where(returned, np.where(can_heat, heating, 1), 1 / _HEATING)
         uphill = np.sort(rise[~returned & (rise > 0)])
         bar = uphill[int(len(uphill) * _UPHILL_SHARE)] if len(uphill) else 0

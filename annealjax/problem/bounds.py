@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
+from annealjax.methods.annealer import Annealer, AnnealerState
 from annealjax.problem.positions import Layout
 
 
@@ -81,6 +82,16 @@ class Walls(NamedTuple):
     def free(self, gradient: Array) -> Array:
         """The gradient without its parts along pinned coordinates."""
         return jnp.where(self.lower < self.upper, gradient, 0)
+
+
+def bounce(
+    walls: Walls | None, annealer: Annealer, position: Array, state: AnnealerState
+) -> tuple[Array, AnnealerState]:
+    """Where a step that aimed at this position ends, and the state after any bounces."""
+    if walls is None:
+        return position, state
+    position, signs = walls.reflect(position)
+    return position, state._replace(dynamics=annealer.dynamics.reflect(state.dynamics, signs))
 
 
 def position_for(bounds: Any) -> Any:

@@ -15,7 +15,7 @@ from annealjax.study.keywords import Keywords
 from annealjax.study.tuned import TunedSweep
 from annealjax.study.user_code import UserCode
 from annealjax.sweeps.axes import argument_names
-from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.plan import Sweep, SweepOptions
 
 
 class Tables(NamedTuple):
@@ -154,11 +154,13 @@ class Study:
             self._used_defaults |= keywords.usable_defaults
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             annealer, axes = keywords.annealer_and_axes()
-            options = setup.steps, setup.success, setup.shared_noise, setup.backend
+            options = SweepOptions(
+                setup.steps, setup.success, setup.shared_noise, setup.backend, setup.block_size
+            )
             if setup.tune and setup.retest:
                 raise ValueError("tune already tests on fresh noise, so it takes no retest")
-            kind = partial(TunedSweep, setup.tune) if setup.tune else Sweep
-            return kind(posed, annealer, axes, *options, setup.block_size)
+            kind = partial(TunedSweep, tune=setup.tune) if setup.tune else Sweep
+            return kind(posed, annealer, axes, options)
 
 
 def _folded(value: Any) -> Any:

@@ -1,13 +1,16 @@
 """A study's sweep that tunes its method first."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import jax
 import xarray as xr
 
+from annealjax.engine.problem import Problem
+from annealjax.methods import Annealer
 from annealjax.progress import Progress
 from annealjax.study import schema
-from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.plan import Sweep, SweepOptions
 from annealjax.tuning.trials import Trial
 from annealjax.tuning.tune import Tuner
 
@@ -15,14 +18,21 @@ from annealjax.tuning.tune import Tuner
 class TunedSweep(Sweep):
     """Its results are a sweep over the start and the tuned method, with the search's history."""
 
-    def __init__(self, options: schema.Tune, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        problem: Problem,
+        annealer: Annealer,
+        axes: Mapping[str, Any],
+        options: SweepOptions,
+        tune: schema.Tune,
+    ) -> None:
+        super().__init__(problem, annealer, axes, options)
         if self.grid.axes:
             raise ValueError(
                 f"tune starts from one setting, but {self.grid.axes[0].name} has several"
             )
         trial = Trial(self.problem, self.steps, self.success or "value", self.backend)
-        self.tuner = Tuner(trial, self.grid.annealer, optimizer=None, **options.model_dump())
+        self.tuner = Tuner(trial, self.grid.annealer, optimizer=None, **tune.model_dump())
 
     @property
     def work(self) -> int:

@@ -13,6 +13,7 @@ import xarray as xr
 
 from annealjax import limits
 from annealjax.engine.record import Record
+from annealjax.loops.choice import Choice
 from annealjax.sweeps.blocks import Partition
 from annealjax.sweeps.statistics import wilson_interval
 
@@ -25,7 +26,7 @@ _BLANKS = {"f": np.nan, "c": np.nan, "i": -1}
 
 @dataclasses.dataclass(frozen=True)
 class DatasetSchema:
-    """All that a dataset holds but its replicas' numbers, in types that JSON can hold."""
+    """All that a dataset holds but its replicas' numbers."""
 
     partition: Partition
     axes: list[dict[str, Any]]
@@ -36,9 +37,17 @@ class DatasetSchema:
     """The record's `every` and `at`."""
     criteria: list[str]
     has_criterion_axis: bool
-    texts: dict[str, list[str]]
-    """Variables with one text for each batch."""
+    settings: list[str]
+    """For each batch, its fixed keywords as JSON."""
+    choices: list[Choice]
+    """For each batch, the backend that runs it."""
     attributes: dict[str, Any]
+
+    @property
+    def texts(self) -> dict[str, list[str]]:
+        """The variables that have one text for each batch."""
+        backends, reasons = map(list, zip(*self.choices, strict=True))
+        return {"settings": self.settings, "backend": backends, "backend_reason": reasons}
 
     @property
     def size(self) -> int:
@@ -72,7 +81,7 @@ def named_leaves(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
 
 
 def described(name: str, leaf: Any, trace_points: int) -> dict[str, Any]:
-    """The entry in an schema for an array whose first axis is the lane."""
+    """The entry in a schema for an array whose first axis is the lane."""
     field, _, part = name.partition(".")
     leading = {"step": trace_points} if field == "trace" else {}
     shape = leaf.shape[1 + len(leading) :]

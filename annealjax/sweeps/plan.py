@@ -4,7 +4,7 @@ import dataclasses
 import math
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -13,10 +13,10 @@ import xarray as xr
 
 from annealjax import checks, limits
 from annealjax.engine import starts
-from annealjax.engine.backends import choice
-from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.ensemble import Cells, Ensemble
 from annealjax.engine.problem import Problem, check_annealer
 from annealjax.engine.record import Record
+from annealjax.loops import choice
 from annealjax.loops.cells import PerCell
 from annealjax.methods import Annealer
 from annealjax.problem.objective import as_tuple
@@ -32,25 +32,28 @@ from annealjax.sweeps.success import Success
 _LEAST_LANE_BYTES = 16
 # A block's state and trace are held a few times over: as started, in the backend, and as results.
 _COPIES = 4
-_MOST_SKETCHED_CELLS = 4096
+_MOST_EXAMPLE_CELLS = 4096
+
+
+class SweepOptions(NamedTuple):
+    """The arguments of `sweep` that say how to run each cell, as they were given."""
+
+    steps: int
+    success: Success | Mapping[str, Any] | None = None
+    shared_noise: bool = True
+    backend: str = "auto"
+    block_size: int | None = None
 
 
 class Sweep:
     """Its settings are all checked before any cell runs."""
 
     def __init__(
-        self,
-        problem: Problem,
-        annealer: Annealer,
-        axes: Mapping[str, Any],
-        steps: int,
-        success: Any = None,
-        shared_noise: bool = True,
-        backend: str = "auto",
-        block_size: int | None = None,
+        self, problem: Problem, annealer: Annealer, axes: Mapping[str, Any], options: SweepOptions
     ) -> None:
         check_annealer(annealer)
-        self.problem, self.shared_noise, self.x64 = problem, shared_noise, jax.enable_x64.value
+        self.problem, self.options, self.x64 = problem, options, jax.enable_x64.value
+        steps, success, self.shared_noise, backend, block_size = options
         self.steps = checks.count("steps", steps)
         self.backend = checks.choice("backend", backend, choice.NAMES)
         self.block_size = None if block_size is None else checks.count("block_size", block_size)
@@ -80,10 +83,9 @@ class Sweep:
 
     def varied(self, axes: Mapping[str, Any], **changes: Any) -> "Sweep":
         """The sweep over other axes, with changes to its problem."""
-        options = self.steps, self.success, self.shared_noise, self.backend, self.block_size
         with jax.enable_x64(self.x64):
             problem = dataclasses.replace(self.problem, **changes)
-            return Sweep(problem, self.grid.annealer, axes, *options)
+            return Sweep(problem, self.grid.annealer, axes, self.options)
 
     def one_cell(self, replicas: int) -> "Sweep":
         """The first cell alone, which has the sizes of any other."""
@@ -101,18 +103,19 @@ class Sweep:
         return self.varied(axes, replicas=replicas, key=key)
 
     @cached_property
-    def sketches(self) -> list[Ensemble]:
+    def examples(self) -> list[Ensemble]:
         """For each batch, an ensemble that has only the shapes of its replicas."""
-        cells = np.arange(min(self.grid.cells, _MOST_SKETCHED_CELLS))
+        cells = np.arange(min(self.grid.cells, _MOST_EXAMPLE_CELLS))
         with jax.enable_x64(self.x64):
             return [
-                Ensemble.sketch(*self._block_inputs(i, cells)) for i in range(len(self.batches))
+                Ensemble.start(*self._block_inputs(i, cells), [0], shapes_only=True)
+                for i in range(len(self.batches))
             ]
 
     @cached_property
     def lane_bytes(self) -> int:
         """The most memory that a lane takes while it runs."""
-        return _COPIES * max(sketch.lane_bytes(self.steps) for sketch in self.sketches)
+        return _COPIES * max(example.lane_bytes(self.steps) for example in self.examples)
 
     @cached_property
     def schema(self) -> DatasetSchema:
@@ -128,23 +131,24 @@ class Sweep:
                 thinning={"every": self.record.every, "at": self.record.at},
                 criteria=self.success.fields if self.success else [],
                 has_criterion_axis=not isinstance(judged_on, str | None),
-                texts=self._texts(partition),
+                settings=list(map(provenance.as_json, self.settings)),
+                choices=self._choices(partition),
                 attributes=provenance.attributes(*made_with) | {"replicas": self.replicas},
             )
 
-    def _texts(self, partition: blocks.Partition) -> dict[str, list[str]]:
+    @property
+    def settings(self) -> list[dict[str, Any]]:
+        """For each batch, its method and the keywords that do not vary within it."""
+        return [provenance.fixed_settings(batch.annealer, self.grid) for batch in self.batches]
+
+    def _choices(self, partition: blocks.Partition) -> list[choice.Choice]:
         size = partition.lanes, partition.blocks // partition.batches
-        chosen = [sketch.choose(self.steps, self.backend, *size) for sketch in self.sketches]
-        return {
-            "settings": [provenance.fixed_settings(b.annealer, self.grid) for b in self.batches],
-            "backend": [each.backend for each in chosen],
-            "backend_reason": [each.reason for each in chosen],
-        }
+        return [example.choose(self.steps, self.backend, *size) for example in self.examples]
 
     def _partition(self) -> blocks.Partition:
         remedy = "thin the trace with every=, or lower the dimension"
         limits.check_fits("one replica", self.lane_bytes, limits.host_memory(), "memory", remedy)
-        operations = self.steps * max(each.plan.loop.survey.operations for each in self.sketches)
+        operations = self.steps * max(each.loop.cost.operations for each in self.examples)
         lanes = self.block_size or blocks.fitting_lanes(self.lane_bytes, operations)
         partition = blocks.Partition.of(len(self.batches), self.grid.cells, self.replicas, lanes)
         size = partition.lanes * self.lane_bytes
@@ -153,8 +157,8 @@ class Sweep:
 
     def _variables(self) -> dict[str, dict[str, Any]]:
         points, forms = self.record.trace_length(0, self.steps), []
-        for sketch in self.sketches:
-            leaves = dataset.named_leaves(eqx.filter_eval_shape(_fields, sketch))
+        for example in self.examples:
+            leaves = dataset.named_leaves(eqx.filter_eval_shape(_fields, example))
             forms.append({name: dataset.described(name, leaf, points) for name, leaf in leaves})
         if any(form != forms[0] for form in forms):
             raise ValueError(
@@ -172,7 +176,7 @@ class Sweep:
         """A block's worth of lanes from all over a batch, at step 0."""
         cells, replicas = self.schema.partition.sample()
         with jax.enable_x64(self.x64):
-            return Ensemble.launch(*self._block_inputs(batch, cells), replicas)
+            return Ensemble.start(*self._block_inputs(batch, cells), replicas)
 
     def run(self, progress: Progress) -> xr.Dataset:
         """Run every block in memory, in the precision in force when the sweep was made."""
@@ -191,7 +195,7 @@ class Sweep:
         """A block at step 0."""
         block = schema.partition.block(number)
         cells, replicas = schema.partition.padded(block)
-        ensemble = Ensemble.launch(*self._block_inputs(block.batch, cells), replicas)
+        ensemble = Ensemble.start(*self._block_inputs(block.batch, cells), replicas)
         if schema.partition.blocks == 1:
             starts.check_started(ensemble.replicas)
         return ensemble
@@ -205,7 +209,7 @@ class Sweep:
         seconds: float = math.inf,
     ) -> Ensemble:
         """A block at its last step, or after about so many seconds."""
-        backend = schema.texts["backend"][schema.partition.block(number).batch]
+        backend = schema.choices[schema.partition.block(number).batch].backend
         return ensemble.advance(self.steps - ensemble.step, backend, progress, seconds)
 
     def results(self, schema: DatasetSchema, number: int, ensemble: Ensemble) -> Arrays:
@@ -220,11 +224,11 @@ class Sweep:
             for name, leaf in dataset.named_leaves(fields)
         }
 
-    def _block_inputs(self, batch: int, cells: np.ndarray) -> tuple[Problem, Annealer, int, Any]:
-        """The problem, the annealer, the count and the noise streams of some cells of a batch."""
+    def _block_inputs(self, batch: int, cells: np.ndarray) -> tuple[Problem, Annealer, Cells]:
+        """What some cells of a batch start from."""
         annealer, args = self.grid.at_cells(self.batches[batch], cells)
         streams = 0 if self.shared_noise else PerCell(1 + batch * self.grid.cells + cells)
-        return dataclasses.replace(self.problem, args=args), annealer, len(cells), streams
+        return dataclasses.replace(self.problem, args=args), annealer, Cells(len(cells), streams)
 
 
 def _fields(ensemble: Ensemble) -> dict[str, Any]:

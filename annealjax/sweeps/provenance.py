@@ -50,12 +50,10 @@ def attributes(problem: Problem, grid: Grid, steps: int, success: Any, shared: b
     }
 
 
-def fixed_settings(annealer: Annealer, grid: Grid) -> str:
-    """A batch's method and the keywords that do not vary within it, as JSON."""
+def fixed_settings(annealer: Annealer, grid: Grid) -> dict[str, Any]:
+    """A batch's method and the keywords that do not vary within it, in the types of JSON."""
     swept = {axis.name for axis in grid.numeric}
-    return as_json(
-        {name: value for name, value in _settings(annealer).items() if name not in swept}
-    )
+    return {name: _plain(value) for name, value in _settings(annealer).items() if name not in swept}
 
 
 def as_json(value: Any) -> str:
@@ -94,7 +92,7 @@ def _plain_array(value: Any) -> Any:
     if array.size <= _LARGEST_LISTED_ARRAY and array.dtype.kind in "biuf":
         return array.tolist()
     digest = sha256(array.tobytes()).hexdigest()
-    return {"shape": array.shape, "dtype": str(array.dtype), "sha256": digest}
+    return {"shape": list(array.shape), "dtype": str(array.dtype), "sha256": digest}
 
 
 def _function_name(function: Any) -> str:

@@ -12,7 +12,7 @@ from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer
 from annealjax.progress import Progress
-from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.plan import Sweep, SweepOptions
 from annealjax.sweeps.storage import store
 from annealjax.sweeps.storage.stored_sweep import Shard, StoredSweep
 from annealjax.sweeps.success import Success
@@ -63,7 +63,8 @@ def sweep(
         The fields of a `Run`, with a dimension for each axis and then one for the replica.
     """
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    planned = Sweep(problem, annealer, axes, steps, success, shared_noise, backend, block_size)
+    options = SweepOptions(steps, success, shared_noise, backend, block_size)
+    planned = Sweep(problem, annealer, axes, options)
     own = Shard(jax.process_index(), jax.process_count()) if shard is None else Shard.of(shard)
     if out is None and (shard is not None or overwrite):
         raise ValueError("shard and overwrite belong to a stored sweep: also give out=")
@@ -72,9 +73,9 @@ def sweep(
     with Progress("sweeping", planned.work, progress) as bar:
         if out is None:
             return planned.run(bar)
-        durable = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
-        durable.fill(bar, own)
-        return durable.run(bar) if shard is None else durable.store.load()
+        stored = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
+        stored.fill(bar, own)
+        return stored.run(bar) if shard is None else stored.store.load()
 
 
 def _own_store(folder: Path) -> Path:

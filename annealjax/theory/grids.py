@@ -1,17 +1,18 @@
 """An objective on a regular grid, in one to three dimensions."""
 
 import math
-import os
 from collections.abc import Callable
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
-from jax.experimental import checkify
 
-from annealjax import checks
+from annealjax import checks, limits, tracing
+from annealjax.problem.bounds import Walls, position_for
+from annealjax.problem.indices import index_beyond
 from annealjax.problem.objective import as_tuple, one_number
+from annealjax.problem.positions import Layout
 
 _DEFAULT_POINTS = {1: 100_001, 2: 501, 3: 101}
 _BATCH = 2**16
@@ -36,28 +37,25 @@ def on_grid(
         return one_number(fun(x, *as_tuple(args)), x.dtype)
 
     with jax.enable_x64(True):
-        if len(box) == 1:
-            _check_one_coordinate(value, nodes[0])
+        _check_indices(value, nodes[0])
         values = np.array(jax.lax.map(value, nodes, batch_size=min(_BATCH, len(nodes))))
     for node in nodes[~(values > -np.inf)][:1]:
         raise ValueError(f"the objective is NaN or -inf at {node}; narrow the bounds")
     return xr.DataArray(values.reshape(shape), list(zip("xyz", lines, strict=False)), name="value")
 
 
-def _check_one_coordinate(value: Callable[..., Any], node: np.ndarray) -> None:
+def _check_indices(value: Callable[[jax.Array], jax.Array], node: np.ndarray) -> None:
     """Elsewhere one pair bounds every coordinate, and JAX would quietly read x[1] as x[0]."""
-    error, _ = checkify.checkify(value, checkify.index_checks)(jax.numpy.asarray(node))
-    if error.get():
-        raise ValueError("the objective reads more than one coordinate: give a pair for each")
+    if index_beyond(tracing.trace("the objective", value, node), len(node)) is not None:
+        count = "one coordinate" if len(node) == 1 else f"{len(node)} coordinates"
+        raise ValueError(f"the objective reads more than {count}: give a pair for each")
 
 
 def as_box(bounds: Any) -> np.ndarray:
     """Bounds as rows of (low, high)."""
-    if hasattr(bounds, "lower") or hasattr(bounds, "lb"):
-        sides = (bounds.lb, bounds.ub) if hasattr(bounds, "lb") else bounds
-        bounds = np.column_stack(np.broadcast_arrays(*sides))
-    box = np.atleast_2d(checks.real_array("bounds", bounds))
-    if box.shape[1:] != (2,) or not 1 <= len(box) <= 3:
+    with jax.enable_x64(True):
+        box = np.column_stack(Walls.of(bounds, Layout.of(position_for(bounds))))
+    if len(box) > 3:
         raise ValueError(f"a grid needs one to three (low, high) pairs, got shape {box.shape}")
     if not (np.isfinite(box).all() and (box[:, 0] < box[:, 1]).all()):
         raise ValueError(f"a grid needs finite bounds with low < high, got {box.tolist()}")
@@ -69,7 +67,7 @@ def _shape(points: Any, dimension: int) -> list[int]:
     if len(sizes) not in (1, dimension):
         raise ValueError(f"points must be one number or {dimension}, got {points}")
     shape = [checks.count("points", size, 2) for size in sizes * (dimension // len(sizes))]
-    total, memory = math.prod(shape), os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    total, memory = math.prod(shape), limits.host_memory()
     most = min(memory // _BYTES, 2**31) // dimension
     if total > most:
         raise ValueError(

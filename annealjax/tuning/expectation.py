@@ -1,6 +1,6 @@
 """An ensemble's mean as a JAX function whose derivatives are paired differences."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import equinox as eqx
@@ -10,6 +10,7 @@ from jax import Array
 
 from annealjax import noise
 from annealjax.engine.problem import Problem
+from annealjax.engine.record import Record
 from annealjax.methods import Annealer, Scheduled
 from annealjax.tuning import differences, hyperparameters
 from annealjax.tuning.sensitivity import checked_steps
@@ -29,23 +30,28 @@ def expectation(
     steps: int,
     replicas: int | None = None,
     key: Any = 0,
+    args: Any = (),
+    init: Any = None,
+    state: Mapping[str, Any] | None = None,
+    bounds: Any = None,
+    record: Record | Mapping[str, Any] | None = None,
     measure: Measure = "value",
     width: float = 0.1,
     directions: int | None = None,
     backend: str = "auto",
-    **problem: Any,
 ) -> Array:
     """The ensemble's mean of a measure, whose `jax.grad` and `jax.jvp` are paired differences.
 
     It is differentiable with respect to anything that the annealer's numbers or its schedule are
     computed from. The arguments are those of `sensitivity`.
     """
-    trial = Trial(Problem(fun, x0, replicas, key, **problem), steps, measure, backend)
+    problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
+    trial = Trial(problem, steps, measure, backend)
     width, directions = checked_steps(width, directions)
 
     @eqx.filter_custom_jvp
-    def mean(annealer: Annealer, problem: dict[str, Any]) -> Array:
-        return trial.changed(**problem).scores(annealer).values.mean()
+    def mean(annealer: Annealer, numbers: dict[str, Any]) -> Array:
+        return trial.changed(**numbers).scores(annealer).values.mean()
 
     @mean.def_jvp
     def rule(inputs: tuple, tangents: tuple) -> tuple[Array, Array]:
@@ -59,8 +65,11 @@ def expectation(
         value = mean(eqx.combine(centre, rest), inputs[1])
         return value, jnp.asarray(sum(jnp.sum(slope * each) for slope, each in pairs), value.dtype)
 
+    numbers = {"x0": x0, "args": args, "init": init, "state": state, "bounds": bounds}
     try:
-        return mean(trial.prepared(annealer), {"x0": x0, "key": noise.key_words(key), **problem})
+        return mean(
+            trial.prepared(annealer), numbers | {"key": noise.key_words(key), "record": record}
+        )
     except jax.errors.UnexpectedTracerError as error:
         raise TypeError(_ONLY_THE_ANNEALER) from error
 

@@ -72,7 +72,11 @@ def natural_scale(name: str, leaf: Any) -> Array:
         root = jnp.sqrt(jnp.diag(leaf))
         products = jnp.outer(root, root)
         return products * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / products)[0]
-    if name in ("energy", "temperature", "lift") and not checks.is_traced(leaf) and leaf == 0:
+    if (
+        name in ("energy", "temperature", "lift")
+        and not checks.is_traced(leaf)
+        and not np.any(leaf)
+    ):
         raise ValueError(f"{name} is 0, so it cannot be moved to both sides")
     is_positive = jnp.all(leaf > 0) & (name not in ("threshold", "coupling"))
     return jnp.where(is_positive, leaf, jnp.maximum(jnp.abs(leaf), 1))

@@ -5,8 +5,7 @@ useful horizons it gives the wrong sign with a small error bar. Paired differenc
 """
 
 import warnings
-from collections.abc import Callable, Iterable
-from functools import partial
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -16,6 +15,7 @@ from jax import Array
 
 from annealjax import checks
 from annealjax.engine.problem import Problem
+from annealjax.engine.record import Record
 from annealjax.methods import Annealer
 from annealjax.progress import Progress
 from annealjax.tuning import differences, hyperparameters
@@ -30,7 +30,7 @@ class Slope(NamedTuple):
     stderr: Any
     width: Any
     """How far the hyperparameter was moved to either side; 0 for the pathwise estimator."""
-    diverged: int
+    diverged: int | Array
     """How many of the runs behind it diverged."""
 
 
@@ -43,13 +43,17 @@ def sensitivity(
     steps: int,
     replicas: int | None = None,
     key: Any = 0,
+    args: Any = (),
+    init: Any = None,
+    state: Mapping[str, Any] | None = None,
+    bounds: Any = None,
+    record: Record | Mapping[str, Any] | None = None,
     measure: Measure = "value",
     estimator: str = "paired",
     width: float | None = None,
     directions: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
-    **problem: Any,
 ) -> dict[str, Slope]:
     """The derivative of the mean of a measure with respect to each named hyperparameter.
 
@@ -61,9 +65,11 @@ def sensitivity(
         width: The half-width of a difference, relative to the hyperparameter; 0.1 unless given.
         directions: Move all entries at once along this many random directions, each with
             `replicas` replicas, rather than running two ensembles for each entry.
-        problem: `args`, `init`, `state`, `bounds` and `record`, as for `anneal`.
+
+    The other arguments are those of `anneal`.
     """
-    trial = Trial(Problem(fun, x0, replicas, key, **problem), steps, measure, backend)
+    problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
+    trial = Trial(problem, steps, measure, backend)
     annealer = trial.prepared(annealer)
     centre = hyperparameters.chosen(annealer, names)
     if checks.choice("estimator", estimator, ["paired", "pathwise"]) == "pathwise":
@@ -106,19 +112,26 @@ def _pathwise(trial: Trial, annealer: Annealer, centre: dict[str, Any]) -> Diffe
 
 
 def _summarized(found: Differences, widths: dict[str, Any]) -> dict[str, Slope]:
-    diverged = int(found.scores.diverged.sum())
-    if not np.isfinite(found.scores.values).all():
-        warnings.warn(
-            f"{diverged} runs diverged and the measure is not finite for every replica, so some "
-            "slopes are NaN; lower step_size, or give a measure that scores such runs",
-            RuntimeWarning,
-            stacklevel=3,
-        )
+    """In float64, unless the numbers are being traced."""
+    diverged = found.scores.diverged.sum()
+    if not checks.is_traced(found):
+        diverged, values = int(diverged), found.scores.values
+        found, widths = found._replace(samples=_wide(found.samples)), _wide(widths)
+        if not np.isfinite(values).all():
+            warnings.warn(
+                f"{diverged} runs diverged and the measure is not finite for every replica, so "
+                "some slopes are NaN; lower step_size, or give a measure that scores such runs",
+                RuntimeWarning,
+                stacklevel=3,
+            )
 
     def slope(name: str) -> Slope:
-        samples = jax.tree.map(np.float64, found.samples[name])
-        means = jax.tree.map(partial(np.mean, axis=0), samples)
-        errors = jax.tree.map(lambda x: x.std(axis=0, ddof=1) / np.sqrt(len(x)), samples)
-        return Slope(means, errors, jax.tree.map(np.float64, widths[name]), diverged)
+        means = jax.tree.map(lambda x: x.mean(axis=0), found.samples[name])
+        errors = jax.tree.map(lambda x: x.std(axis=0, ddof=1) / len(x) ** 0.5, found.samples[name])
+        return Slope(means, errors, widths[name], diverged)
 
     return {name: slope(name) for name in widths}
+
+
+def _wide(tree: dict[str, Any]) -> dict[str, Any]:
+    return jax.tree.map(np.float64, tree)

@@ -9,11 +9,11 @@ import numpy as np
 
 from annealjax import checks
 from annealjax.engine import starts
-from annealjax.engine.backends import choice
-from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.ensemble import Cells, Ensemble
 from annealjax.engine.problem import Problem, check_annealer
 from annealjax.engine.record import Record
 from annealjax.engine.run import Run
+from annealjax.loops import choice
 from annealjax.methods import Annealer
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
@@ -65,7 +65,7 @@ class Trial:
         self, annealer: Annealer, cells: int = 1, streams: Any = 0, progress: Progress | None = None
     ) -> Scores:
         """Run every cell. Cells with equal noise streams share their noise."""
-        ensemble = Ensemble.start(self.problem, annealer, cells, streams)
+        ensemble = Ensemble.start(self.problem, annealer, Cells(cells, streams))
         ensemble = ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False))
         results = ensemble.results()
         if callable(self.measure):

@@ -1,6 +1,6 @@
 """`tune`: gradient steps on hyperparameters, with slopes from paired differences."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,6 +14,7 @@ from jax import Array
 
 from annealjax import checks, noise
 from annealjax.engine.problem import Problem
+from annealjax.engine.record import Record
 from annealjax.loops.cells import PerCell, is_per_cell
 from annealjax.methods import Annealer, Knots
 from annealjax.progress import Progress
@@ -57,6 +58,11 @@ def tune(
     steps: int,
     replicas: int | None = None,
     key: Any = 0,
+    args: Any = (),
+    init: Any = None,
+    state: Mapping[str, Any] | None = None,
+    bounds: Any = None,
+    record: Record | Mapping[str, Any] | None = None,
     measure: Measure = "value",
     iterations: int = 20,
     optimizer: optax.GradientTransformation | None = None,
@@ -66,7 +72,6 @@ def tune(
     test_replicas: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
-    **problem: Any,
 ) -> Tuned:
     """Raise the rate of a `Success`, or lower the mean of any other measure.
 
@@ -84,7 +89,8 @@ def tune(
 
     The other arguments are those of `sensitivity`.
     """
-    trial = Trial(Problem(fun, x0, replicas, key, **problem), steps, measure, backend)
+    problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
+    trial = Trial(problem, steps, measure, backend)
     tuner = Tuner(
         trial, annealer, names, iterations, optimizer, width, directions, knots, test_replicas
     )

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import annealjax as aj
-from annealjax.fused import cpu
+from annealjax.loops import cache
 from benchmarks.timing import counting_compilations
 
 KSA = aj.ksa(step_size=0.02, energy=1)
@@ -76,10 +76,10 @@ def test_new_numbers_compile_nothing(backend):
         )
 
     run(1.0, 10)
-    kernels = cpu.compiled.cache_info().misses
+    kernels = cache.info().misses
     with counting_compilations() as compilations:
         run(2.0, 5000)
-    assert (compilations, cpu.compiled.cache_info().misses) == ([], kernels)
+    assert (compilations, cache.info().misses) == ([], kernels)
 
 
 def test_changed_data_is_never_stale(backend):
@@ -202,7 +202,7 @@ def test_jit_and_vmap_follow_the_plain_call(replicas):
     batch = jnp.array([1.0, 2.0]), jnp.array([0.0, 0.5]), jax.random.split(jax.random.key(0))
     mapped = jax.jit(jax.vmap(run))(*batch)
     plain = run(*(each[1] for each in batch))
-    assert (mapped.backend, plain.backend) == ("scan", "fused")
+    assert (mapped.backend, plain.backend) == ("fused", "fused")
     np.testing.assert_allclose(mapped.best[0][1], plain.best[0], atol=2e-4)
     for name in ("position", "best_value", "tail_mean", "first_hit", "trace"):
         np.testing.assert_allclose(getattr(mapped, name)[1], getattr(plain, name), atol=2e-4)
@@ -229,8 +229,8 @@ def test_backend_choice_gives_its_reason():
     for reason in ("'sort'", "too large for the kernel"):
         with pytest.raises(ValueError, match=reason):
             aj.anneal(cases[reason], START, KSA, steps=2, backend="fused")
-    with pytest.raises(ValueError, match="inside jit"):
-        jax.jit(lambda x: aj.anneal(quadratic, x, KSA, steps=2, backend="fused").value)(START)
+    with pytest.raises(ValueError, match="'sort'"):
+        jax.jit(lambda x: aj.anneal(cases["'sort'"], x, KSA, steps=2, backend="fused"))(START)
 
 
 @pytest.mark.parametrize(

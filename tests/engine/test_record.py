@@ -5,7 +5,8 @@ import numpy as np
 import pytest
 
 import annealjax as aj
-from annealjax.engine import chunks
+from annealjax.loops import pacing
+from annealjax.loops.executors import base
 
 ANNEALER = aj.gle(step_size=0.05, energy=1, matrix="A2")
 anneal = functools.partial(aj.anneal, lambda x: x @ x, [3, -2], ANNEALER, steps=200, replicas=35)
@@ -47,10 +48,10 @@ def test_a_thinned_function_of_the_state(thinning, steps, backend):
 def test_chunking_changes_no_result(backend, monkeypatch):
     record = {"trace": "position", "every": 3}
     whole = anneal(record=record, backend=backend)
-    monkeypatch.setattr(chunks, "_CHUNK_SECONDS", 0)
+    monkeypatch.setattr(pacing, "_CHUNK_SECONDS", 0)
     np.testing.assert_array_equal(anneal(record=record, backend=backend).trace, whole.trace)
     monkeypatch.undo()
-    monkeypatch.setattr(chunks, "_TRACE_NUMBERS", 400)
+    monkeypatch.setattr(base, "_TRACE_NUMBERS", 400)
     np.testing.assert_array_equal(anneal(record=record, backend=backend).trace, whole.trace)
 
 

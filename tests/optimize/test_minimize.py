@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import annealjax as aj
-from annealjax.fused import cpu
-from annealjax.optimize.cloud import Cloud
+from annealjax.loops import cpu
+from annealjax.optimize.evolution import EvolutionStrategy
 from annealjax.optimize.space import Space
 from benchmarks import problems
 from benchmarks.timing import counting_compilations
@@ -70,7 +70,7 @@ def test_a_cloud_learns_a_narrow_valley_from_ranks_alone():
     random = np.random.default_rng(0)
     axes, bottom = np.geomspace(1, 1e3, 6) * stats.ortho_group.rvs(6, random_state=0), np.arange(6)
     space = Space(None, np.zeros(6), has_start=True)
-    points = Cloud(space.start, space, 64, random).condense(
+    points = EvolutionStrategy(space.start, space, 64, random).run(
         lambda rows: np.linalg.norm((rows - bottom) @ axes, axis=1) ** 0.1, record=np.inf
     )
     np.testing.assert_allclose(points - bottom, 0, atol=1e-9)
@@ -186,9 +186,19 @@ def test_pytrees():
     np.testing.assert_allclose(fitted.x(jnp.ones(2)), 6, atol=1e-5)
 
 
+@pytest.mark.parametrize(
+    "fun", [lambda x: (2 * x)[2], jax.jit(lambda x: x[2]), lambda x: x[np.array([0, 2])].sum()]
+)
+def test_a_read_past_the_last_coordinate_is_refused(fun):
+    with pytest.raises(ValueError, match="reads index 2 of x"):
+        aj.minimize(fun, [(0, 1)] * 2)
+    with pytest.raises(ValueError, match="more than 2 coordinates"):
+        aj.theory.critical_height(fun, [(0, 1)] * 2)
+
+
 def test_a_second_call_compiles_nothing_and_a_seed_repeats(monkeypatch):
     first = aj.minimize(RASTRIGIN, BOX, rng=5, maxiter=4)
-    monkeypatch.setattr(cpu, "compile_function", None)
+    monkeypatch.setattr(cpu, "CpuKernel", None)
     with counting_compilations() as compilations:
         again, other = (aj.minimize(RASTRIGIN, BOX, rng=seed, maxiter=4) for seed in (5, 6))
     assert not compilations

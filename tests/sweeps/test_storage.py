@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import annealjax as aj
-from annealjax.engine import chunks
+from annealjax.loops import pacing
 from annealjax.sweeps import dataset, summary
 from annealjax.sweeps.blocks import Partition
 from annealjax.sweeps.storage import store, stored_sweep
@@ -102,7 +102,7 @@ def test_shards_fill_a_folder_and_the_rest_is_marked(whole, tmp_path):
 def steps_written(monkeypatch, stop_at=()):
     """Save after every step, and collect the step that each file holds."""
     monkeypatch.setattr(stored_sweep, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(chunks, "_FIRST_CHUNK_OPERATIONS", 1)
+    monkeypatch.setattr(pacing, "_FIRST_CHUNK_OPERATIONS", 1)
     write, steps = store.Store.write, []
 
     def write_and_stop(self, kind, number, arrays):

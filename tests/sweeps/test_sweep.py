@@ -7,7 +7,6 @@ import xarray as xr
 from scipy import stats
 
 import annealjax as aj
-from annealjax.fused import cpu
 from annealjax.sweeps import summary
 from annealjax.sweeps.statistics import wilson_interval
 
@@ -38,11 +37,10 @@ def test_each_cell_equals_its_own_run(backend):
             np.testing.assert_allclose(cell[name], getattr(run, name), atol=1e-4)
 
 
-def test_numeric_axes_share_one_kernel():
-    before = cpu.compiled.cache_info().misses
+def test_numeric_axes_share_one_kernel(kernels_compiled):
     axes = {"step_size": [0.01, 0.02], "friction": np.linspace(1, 2, 9), "matrix": ["A2", "A3"]}
     aj.sweep(lambda x: x[0] ** 4 + x[1] ** 6, START, GLE, axes, **SHORT)
-    assert cpu.compiled.cache_info().misses == before + 1
+    assert len(kernels_compiled) == 1
 
 
 def test_methods_labelled_matrices_and_labelled_args():

@@ -1,5 +1,6 @@
 import heapq
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -186,6 +187,12 @@ COOLING, ADAPTIVE = aj.gle(step_size=1, energy=1), aj.iaksa(step_size=1, tempera
     [
         (lambda: theory.critical_height(choi, [CIRCLE] * 3, points=10**5), "does not fit"),
         (lambda: theory.critical_height(choi, [CIRCLE] * 4), "one to three"),
+        (
+            lambda: theory.on_grid(
+                lambda x: jax.lax.fori_loop(0, 2, lambda i, a: a + x[i], 0.0), (0, 1)
+            ),
+            "more than one",
+        ),
         (lambda: theory.critical_height(choi, (0, np.inf)), "finite bounds"),
         (lambda: theory.critical_height(jnp.log, (-1, 1)), "NaN or -inf at"),
         (lambda: theory.critical_height(lambda x: x[0] * x[1], (0, 1)), "more than one coordinate"),

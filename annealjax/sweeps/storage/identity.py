@@ -53,7 +53,7 @@ def difference(stored: Identity, own: Identity) -> str:
 
 def _inputs(sweep: Sweep) -> dict[str, Any]:
     problem, layout, success = sweep.problem, sweep.layout, sweep.success
-    simulations = [sketch.simulation for sketch in sweep.sketches]
+    simulations = [example.simulation for example in sweep.examples]
     return {
         "axes": list(map(_axis, sweep.grid.axes)),
         "x0": layout.flatten("x0", problem.x0),
@@ -66,7 +66,7 @@ def _inputs(sweep: Sweep) -> dict[str, Any]:
 
 
 def _functions(sweep: Sweep) -> dict[str, Any]:
-    simulations, schema = [sketch.simulation for sketch in sweep.sketches], sweep.schema
+    simulations, schema = [example.simulation for example in sweep.examples], sweep.schema
     return {
         "objective": [each.objective.function for each in simulations],
         "init": _starts(sweep),
@@ -75,7 +75,7 @@ def _functions(sweep: Sweep) -> dict[str, Any]:
             schema.thinning,
             sweep.record.tail_mean,
         ],
-        "annealer": [_method(sweep, batch, each) for batch, each in enumerate(sweep.sketches)],
+        "annealer": [_method(sweep, batch, each) for batch, each in enumerate(sweep.examples)],
         "variables": json.dumps([schema.variables, schema.has_criterion_axis], sort_keys=True),
     }
 
@@ -101,12 +101,12 @@ def _starts(sweep: Sweep) -> Any:
 
 def _settings(sweep: Sweep) -> dict[str, str]:
     """Each keyword's values over the batches, so that a message can name the keyword."""
-    batches = list(map(json.loads, sweep.schema.texts["settings"]))
+    batches = sweep.settings
     names = dict.fromkeys(name for batch in batches for name in batch)
     return {name: ", ".join(str(batch.get(name)) for batch in batches) for name in names}
 
 
-def _method(sweep: Sweep, batch: int, sketch: Ensemble) -> Any:
+def _method(sweep: Sweep, batch: int, example: Ensemble) -> Any:
     """The annealer's numbers and functions, and the whole step if its dynamics is a user's."""
     is_ours = method_name(sweep.batches[batch].annealer) in METHODS
-    return sketch.simulation.annealer, None if is_ours else sketch.plan.loop.step
+    return example.simulation.annealer, None if is_ours else example.loop.source.step

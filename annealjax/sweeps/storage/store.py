@@ -15,6 +15,7 @@ import numpy as np
 import xarray as xr
 
 from annealjax import files
+from annealjax.loops.choice import Choice
 from annealjax.sweeps import dataset
 from annealjax.sweeps.blocks import Partition
 from annealjax.sweeps.dataset import Arrays, DatasetSchema
@@ -37,13 +38,12 @@ class Store:
         self.path = path
         manifest = _read_manifest(path / _MANIFEST)
         self.digest, self.identity = manifest["digest"], manifest["identity"]
-        schema = manifest["outline"]
-        self.schema = DatasetSchema(**schema | {"partition": Partition(*schema["partition"])})
+        self.schema = _read_schema(manifest["outline"])
 
     @classmethod
     def create(cls, path: Path, identity: dict[str, Any], schema: DatasetSchema) -> "Store":
         """A new store, or the one that another process has just made. Renaming lets one win."""
-        content = {"identity": identity, "outline": vars(schema)}
+        content = {"identity": identity, "outline": _stored_schema(schema)}
         text = json.dumps({"format_version": FORMAT_VERSION, "digest": _digest(content), **content})
         draft = files.temporary_name(path)
         draft.mkdir(parents=True)
@@ -117,6 +117,35 @@ def remove(path: Path) -> None:
         shutil.rmtree(path.rename(files.temporary_name(path)), ignore_errors=True)
     except FileNotFoundError:
         return
+
+
+def _stored_schema(schema: DatasetSchema) -> dict[str, Any]:
+    """The schema under the names of the format, which stay whatever the code calls things."""
+    return {
+        "partition": schema.partition,
+        "axes": schema.axes,
+        "variables": schema.variables,
+        "thinning": schema.thinning,
+        "criteria": schema.criteria,
+        "has_criterion_axis": schema.has_criterion_axis,
+        "texts": schema.texts,
+        "attributes": schema.attributes,
+    }
+
+
+def _read_schema(stored: dict[str, Any]) -> DatasetSchema:
+    texts = stored["texts"]
+    return DatasetSchema(
+        partition=Partition(*stored["partition"]),
+        axes=stored["axes"],
+        variables=stored["variables"],
+        thinning=stored["thinning"],
+        criteria=stored["criteria"],
+        has_criterion_axis=stored["has_criterion_axis"],
+        settings=texts["settings"],
+        choices=list(map(Choice, texts["backend"], texts["backend_reason"])),
+        attributes=stored["attributes"],
+    )
 
 
 def _digest(content: Any) -> str:

@@ -1,6 +1,5 @@
 """Running a sweep into a store: resuming it, and sharing its blocks among processes."""
 
-import dataclasses
 import re
 import shutil
 from collections.abc import Iterable
@@ -12,11 +11,9 @@ import numpy as np
 import xarray as xr
 
 from annealjax import checks, files, limits
-from annealjax.engine.ensemble import Ensemble
 from annealjax.progress import Progress
-from annealjax.sweeps.dataset import Arrays
 from annealjax.sweeps.plan import Sweep
-from annealjax.sweeps.storage import identity, store
+from annealjax.sweeps.storage import checkpoints, identity, store
 from annealjax.sweeps.storage.store import Store
 
 CHECKPOINT_SECONDS = 60.0
@@ -89,7 +86,7 @@ class StoredSweep:
         sweep, was_damaged = self.sweep, self.store.has(number)
         ensemble = sweep.start(self.schema, number)
         if saved := self.store.read("checkpoint", number):
-            ensemble = _restored(ensemble, saved, sweep.steps)
+            ensemble = checkpoints.restored(ensemble, saved, sweep.steps)
             progress.advance(ensemble.step * ensemble.lanes)
         while True:
             ensemble = sweep.advance(self.schema, number, ensemble, progress, CHECKPOINT_SECONDS)
@@ -99,7 +96,7 @@ class StoredSweep:
             # Another process may have finished it meanwhile.
             if self.store.has(number) and not was_damaged:
                 return
-            self.store.write("checkpoint", number, _saved(ensemble))
+            self.store.write("checkpoint", number, checkpoints.saved(ensemble))
 
 
 def check_disk(path: Path, size: float) -> None:
@@ -115,23 +112,3 @@ def difference(path: Path, own: identity.Identity) -> str:
         return identity.difference(Store(path).identity, own) if path.exists() else ""
     except store.DamagedManifestError:
         return f"a damaged manifest in {path.name}"
-
-
-def _variables(ensemble: Ensemble) -> dict[str, Any]:
-    leaves = jax.tree.leaves_with_path((ensemble.replicas, ensemble.trace))
-    return {jax.tree_util.keystr(path, simple=True, separator="."): leaf for path, leaf in leaves}
-
-
-def _saved(ensemble: Ensemble) -> Arrays:
-    return jax.device_get(_variables(ensemble)) | {"step": np.array(ensemble.step)}
-
-
-def _restored(fresh: Ensemble, saved: Arrays, end: int) -> Ensemble:
-    """The ensemble at a checkpoint. One that holds other variables is passed over."""
-    names = _variables(fresh)
-    if saved.keys() != {*names, "step"}:
-        return fresh
-    structure = jax.tree.structure((fresh.replicas, fresh.trace))
-    replicas, trace = jax.tree.unflatten(structure, [saved[name] for name in names])
-    step = int(saved["step"])
-    return dataclasses.replace(fresh, replicas=replicas, trace=trace, step=step, end=end)

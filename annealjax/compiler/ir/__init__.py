@@ -1,0 +1,1 @@
+"""The two forms of program: unrolled into scalars, or rolled into loops over arrays."""

@@ -1,0 +1,150 @@
+"""What every CPU kernel shares: one LLVM function that takes tiles of lanes through steps.
+
+A tile is `width` lanes. The function takes the `POINTERS` and then the `COUNTS`. `buffers` points
+to the address of each buffer, and they are laid out as
+
+    state      (tiles, elements, width)
+    output     (slots, tiles, elements, width)
+    constant   (elements,), or if varied (elements, cells + width)
+    row        (steps, elements), or if varied (steps, elements, cells + width)
+
+Varied buffers repeat their cells cyclically, so a tile's cells are always adjacent. A step
+whose entry in `slots` is not negative writes its outputs there.
+"""
+
+import abc
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager
+
+import numpy as np
+
+from annealjax.compiler.ir.buffers import Buffer, Role
+from annealjax.compiler.llvm.builder import Index
+from annealjax.compiler.llvm.writer import Writer, c_name, element_type
+
+POINTERS = ("buffers", "tables", "slots", "needs_exact")
+COUNTS = ("first_tile", "last_tile", "first_step", "last_step", "cells", "tiles")
+
+
+class Frame(Writer):
+    """The loop over tiles, and the addresses of elements."""
+
+    def __init__(self, buffers: Sequence[Buffer], width: int) -> None:
+        super().__init__(buffers, width)
+        self.pointers: dict[int, str] = {}
+        self._cycle: Index = 0
+        self._first_cell: Index = 0
+
+    @abc.abstractmethod
+    def workspace(self) -> AbstractContextManager[None]:
+        """Memory of the kernel's own, for the length of a call."""
+
+    @abc.abstractmethod
+    def write_steps(self, tile: str) -> None:
+        """Take one tile through the steps."""
+
+    def render(self, architecture: str) -> str:
+        """The LLVM IR of the kernel."""
+        self.begin("entry")
+        self._cycle = self.plus("%cells", self.width)
+        with (
+            self.workspace(),
+            self._flushing_subnormals(architecture),
+            self.loop("%first_tile", "%last_tile") as (tile, _),
+        ):
+            self._first_cell = self.indices("urem", self.times(tile, self.width), "%cells")
+            self.point_at(Role.STATE, tile)
+            self.point_at(Role.CONSTANT, 0)
+            self.write_steps(tile)
+        parameters = [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{name}" for name in COUNTS)]
+        return self.module(f"define void @kernel({', '.join(parameters)}) nounwind")
+
+    @contextmanager
+    def recording(self, tile: str, step: str) -> Iterator[None]:
+        """Code that runs if the step has a slot, with the outputs aimed at it."""
+        slot = self.read_index("%slots", step)
+        with self.when(self.indices("icmp sge", slot, 0)):
+            self.point_at(Role.OUTPUT, self.plus(self.times(slot, "%tiles"), tile))
+            yield
+
+    def point_at(self, role: Role, index: Index) -> None:
+        """Aim the pointers of all buffers with this role at one tile or step."""
+        for number, buffer in enumerate(self.buffers):
+            if buffer.role == role:
+                start = self.value(f"load ptr, ptr {self.offset('%buffers', 'ptr', number)}")
+                offset = self.times(self.times(index, buffer.size), self._stride(buffer))
+                offset = self.plus(offset, self._first_cell if buffer.varied else 0)
+                self.pointers[number] = self.offset(start, element_type(buffer.dtype), offset)
+
+    def load(self, buffer: int, element: Index) -> str:
+        dtype, address = self.buffers[buffer].dtype, self._address(buffer, element)
+        if self._stride(self.buffers[buffer]) == 1:
+            single, mask = f"<1 x {element_type(dtype)}>", f"<{self.width} x i32> zeroinitializer"
+            one = self.value(f"load {single}, ptr {address}, align 1")
+            loaded = self.value(f"shufflevector {single} {one}, {single} poison, {mask}")
+        else:
+            loaded = self.value(f"load {self.stored_kind(dtype)}, ptr {address}, align 1")
+        return self.from_stored(loaded, dtype)
+
+    def store(self, buffer: int, element: Index, value: str) -> None:
+        dtype = self.buffers[buffer].dtype
+        stored = f"{self.stored_kind(dtype)} {self.to_stored(value, dtype)}"
+        self.lines.append(f"store {stored}, ptr {self._address(buffer, element)}, align 1")
+
+    def library(self, function: str, dtype: np.dtype, operands: Sequence[str]) -> str:
+        symbol, kind = c_name(function, dtype), self.kind(dtype)
+        if symbol not in self.declarations:
+            self.declarations[symbol] = self._lane_by_lane(symbol, dtype, len(operands))
+        return self.value(
+            f"call {kind} @each_{symbol}({', '.join(f'{kind} {x}' for x in operands)})"
+        )
+
+    def _stride(self, buffer: Buffer) -> Index:
+        """How many values a buffer holds for each element."""
+        return self.width if buffer.is_per_lane else self._cycle if buffer.varied else 1
+
+    def _address(self, number: int, element: Index) -> str:
+        buffer = self.buffers[number]
+        offset = self.times(element, self._stride(buffer))
+        return self.offset(self.pointers[number], element_type(buffer.dtype), offset)
+
+    def _lane_by_lane(self, symbol: str, dtype: np.dtype, arity: int) -> str:
+        """A function that calls the C library on each lane of its vectors."""
+        vector, element, numbers = self.kind(dtype), element_type(dtype), range(arity)
+        parameters = ", ".join(f"{vector} %x{i}" for i in numbers)
+        extracts = "\n".join(f"%a{i} = extractelement {vector} %x{i}, i32 %lane" for i in numbers)
+        return f"""
+            declare {element} @{symbol}({", ".join([element] * arity)})
+            define internal {vector} @each_{symbol}({parameters}) noinline nounwind {{
+            entry:
+              br label %loop
+            loop:
+              %lane = phi i32 [0, %entry], [%next, %loop]
+              %partial = phi {vector} [zeroinitializer, %entry], [%result, %loop]
+              {extracts}
+              %y = call {element} @{symbol}({", ".join(f"{element} %a{i}" for i in numbers)})
+              %result = insertelement {vector} %partial, {element} %y, i32 %lane
+              %next = add i32 %lane, 1
+              %more = icmp ult i32 %next, {self.width}
+              br i1 %more, label %loop, label %done
+            done:
+              ret {vector} %result
+            }}"""
+
+    @contextmanager
+    def _flushing_subnormals(self, architecture: str) -> Iterator[None]:
+        """Treat subnormal numbers as zero, as XLA does: computing with them is very slow."""
+        if architecture == "x86_64":
+            saved, flushing = self.value("alloca i32"), self.value("alloca i32")
+            self.call("llvm.x86.sse.stmxcsr", "void", [("ptr", saved)])
+            flags = self.value(f"or i32 {self.value(f'load i32, ptr {saved}')}, {0x8040}")
+            self.lines.append(f"store i32 {flags}, ptr {flushing}")
+            self.call("llvm.x86.sse.ldmxcsr", "void", [("ptr", flushing)])
+            yield
+            self.call("llvm.x86.sse.ldmxcsr", "void", [("ptr", saved)])
+        else:
+            saved = self.call("llvm.aarch64.get.fpcr", "i64")
+            flags = self.value(f"or i64 {saved}, {1 << 24}")
+            self.call("llvm.aarch64.set.fpcr", "void", [("i64", flags)])
+            yield
+            self.call("llvm.aarch64.set.fpcr", "void", [("i64", saved)])

@@ -1,0 +1,74 @@
+"""A rolled program for a CPU, with the arguments and layout of the unrolled kernel."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+from annealjax.compiler.ir.buffers import Role
+from annealjax.compiler.ir.rolled import Rolled, Stage, Total
+from annealjax.compiler.llvm.builder import Index
+from annealjax.compiler.llvm.cpu.frame import Frame
+from annealjax.compiler.llvm.stages import StageWriter, write_stages
+from annealjax.compiler.passes import arena
+
+_CACHE_LINE = 64
+
+
+class RolledWriter(Frame):
+    """The kernel of a rolled program. It branches on rare cases, so it is always exact."""
+
+    def __init__(self, program: Rolled, width: int) -> None:
+        super().__init__(program.buffers, width)
+        self.program = program
+
+    @contextmanager
+    def workspace(self) -> Iterator[None]:
+        places = arena.packed(self.program, self.width, _CACHE_LINE)
+        size = max([_CACHE_LINE, *(place.stop for place in places.values())])
+        start = self.call("aligned_alloc", "ptr", [("i64", _CACHE_LINE), ("i64", size)])
+        self.pointers |= {i: self.offset(start, "i8", place.start) for i, place in places.items()}
+        self.pointers |= {i: self.table(data) for i, data in self.program.literals.items()}
+        yield
+        self.call("free", "void", [("ptr", start)])
+
+    def write_steps(self, tile: str) -> None:
+        with self.loop("%first_step", "%last_step") as (step, _):
+            self.point_at(Role.ROW, step)
+            write_stages(self, self.program.step, partial(_SideBySide, self), {})
+            with self.recording(tile, step):
+                write_stages(self, self.program.observation, partial(_SideBySide, self), {})
+
+
+class _SideBySide(StageWriter):
+    """Writes several rows of a stage side by side, so that their chains of waits overlap."""
+
+    def write(self) -> None:
+        writer, copies = self.writer, _rows_side_by_side(self.stage)
+        with writer.repeat(math.ceil(self.height / copies)) as turn:
+            first = writer.times(turn, copies)
+            if self.height % copies:
+                # The last turn steps back, and does some rows a second time.
+                first = writer.least(first, self.height - copies)
+            rows = [writer.plus(first, copy) for copy in range(copies)]
+            if self.stage.total:
+                self._write_totals(self.stage.total, rows)
+            else:
+                self.write_column(self.at_rows(rows), 0)
+
+    def _write_totals(self, total: Total, rows: list[Index]) -> None:
+        writer, dtype, located = self.writer, total.start.dtype, self.at_rows(rows)
+        starts = [writer.constant(total.start.value, dtype)] * len(rows)
+        with writer.loop(0, self.length, writer.kind(dtype), starts) as (column, sums):
+            sums[:] = self.write_column(located, column, sums)
+        for row, name in zip(rows, sums, strict=True):
+            writer.store(total.target.buffer, row, name)
+
+
+def _rows_side_by_side(stage: Stage) -> int:
+    """More for longer chains of waits, and of those counts the one that repeats fewest rows."""
+    size, height = len(stage.operations), len(stage.order)
+    if stage.in_sequence or size >= 200 or (size < 12 and not stage.total):
+        return 1
+    counts = [count for count in ((8, 7, 6, 5) if size >= 48 else (4, 3)) if count <= height]
+    return min(counts, key=lambda count: -height % count, default=height)

@@ -1,0 +1,44 @@
+"""Equations whose inputs are all known are computed while compiling."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from jax.extend import core
+
+from annealjax import jaxprs
+from annealjax.compiler.ir.scalar import FOLDS, Op
+from annealjax.compiler.lower.primitives import movement
+
+Array = np.ndarray
+
+
+def concrete(value: Any, kind: Any) -> Any:
+    """NumPy holds everything but random keys, which only JAX can compute with."""
+    is_key = jax.dtypes.issubdtype(kind.dtype, jax.dtypes.prng_key)
+    return value if is_key else np.asarray(value, kind.dtype)
+
+
+def evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
+    """Compute an equation now. NumPy goes first, because JAX compiles each new operation."""
+    shortcut = _in_numpy(equation) if all(isinstance(x, np.ndarray) for x in inputs) else None
+    with np.errstate(all="ignore"):
+        results = jaxprs.listed(equation, shortcut(*inputs)) if shortcut else None
+    results = results or jaxprs.bind(equation, *inputs)
+    return [concrete(x, var.aval) for x, var in zip(results, equation.outvars, strict=True)]
+
+
+def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
+    name, parameters = equation.primitive.name, equation.params
+    if name in movement.RULES:
+        return partial(movement.RULES[name], **parameters)
+    if name == "convert_element_type":
+        source: Any = equation.invars[0].aval
+        return (
+            np.asarray if np.can_cast(source.dtype, parameters["new_dtype"], "same_kind") else None
+        )
+    if name == "select_n":
+        return lambda which, *cases: np.choose(which, cases)
+    return FOLDS[Op(name)] if name in FOLDS and not parameters.get("out_dtype") else None

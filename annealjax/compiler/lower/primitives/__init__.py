@@ -1,0 +1,1 @@
+"""A rule for each JAX primitive that a kernel can run."""

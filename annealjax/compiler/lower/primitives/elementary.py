@@ -1,0 +1,239 @@
+"""Elementary functions as plain arithmetic, so that they run in every vector lane at once.
+
+Each reduces its argument to a short interval and evaluates a polynomial there. They hold for
+float32 and float64 over the whole range, to a few ulp.
+"""
+
+import math
+from fractions import Fraction
+from functools import cache
+
+import numpy as np
+
+from annealjax import polynomials
+from annealjax.compiler.ir.scalar import (
+    Op,
+    Scalar,
+    apply,
+    bitcast,
+    convert,
+    fallback_if,
+    library,
+    select,
+)
+from annealjax.compiler.lower.primitives.ranges import bounds
+
+_HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
+_LN_2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
+
+
+def sin(x: Scalar) -> Scalar:
+    """The sine."""
+    return fallback_if(_is_huge_angle(x), _sine_of_quadrant(x, 0), "sin", x)
+
+
+def cos(x: Scalar) -> Scalar:
+    """The cosine."""
+    return fallback_if(_is_huge_angle(x), _sine_of_quadrant(x, 1), "cos", x)
+
+
+def _is_huge_angle(x: Scalar) -> Scalar:
+    """Past this, three floats of π/2 no longer place the angle within its quadrant."""
+    return abs(x) > (2.0**17 if x.dtype == np.float32 else 2.0**30)
+
+
+def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
+    """sin(x + quarter_turns·π/2). The graph shares the work between sine and cosine."""
+    rest, quadrant = _reduce_to_low_bits(x, _HALF_PI, parts=3)
+    square = rest * rest
+    sine = rest * _series(polynomials.sine, square, 0, 0.63)
+    cosine = _series(polynomials.cosine, square, 0, 0.63)
+    even = apply(Op.EQ, quadrant & 1, 0)
+    magnitude = select(even, cosine, sine) if quarter_turns else select(even, sine, cosine)
+    return _flip_sign(magnitude, (quadrant + quarter_turns) << (8 * x.dtype.itemsize - 2))
+
+
+def exp(x: Scalar) -> Scalar:
+    """The exponential."""
+    rest, power = _reduce(_clamp_exponent(x, math.log(2)), _LN_2, parts=2)
+    return _scale(_small_expm1(rest) + 1, power)
+
+
+def exp2(x: Scalar) -> Scalar:
+    """2 to the power x."""
+    rest, power = _reduce(_clamp_exponent(x, 1), Fraction(1), parts=1)
+    return _scale(_small_expm1(rest * math.log(2)) + 1, power)
+
+
+def expm1(x: Scalar) -> Scalar:
+    """exp(x) - 1."""
+    return select(x > 40, exp(x), _moderate_expm1(select(x < -40, -40, x)))
+
+
+def tanh(x: Scalar) -> Scalar:
+    """The hyperbolic tangent."""
+    doubled = 2 * abs(x)
+    growth = _moderate_expm1(select(doubled > 40, 40, doubled))
+    return _flip_sign(growth / (growth + 2), _bits(x))
+
+
+def _small_expm1(x: Scalar) -> Scalar:
+    return x * _series(polynomials.exponential, x, -0.35, 0.35)
+
+
+def _moderate_expm1(x: Scalar) -> Scalar:
+    rest, power = _reduce(x, _LN_2, parts=2)
+    scale = _power_of_two(power, x.dtype)
+    # Written as a difference, so that -0 stays -0.
+    return scale * _small_expm1(rest) - (1 - scale)
+
+
+def _clamp_exponent(x: Scalar, unit: float) -> Scalar:
+    """Limit x to just past underflow and overflow. NaN passes through."""
+    limit = 1.5 * np.finfo(x.dtype).maxexp * unit
+    x = select(x > limit, limit, x)
+    return select(x < -limit, -limit, x)
+
+
+def _scale(x: Scalar, power: Scalar) -> Scalar:
+    """x·2^power, in two factors so that it overflows and underflows only when it should."""
+    half = power >> 1
+    return x * _power_of_two(half, x.dtype) * _power_of_two(power - half, x.dtype)
+
+
+def _power_of_two(power: Scalar, dtype: np.dtype) -> Scalar:
+    info = np.finfo(dtype)
+    return bitcast((power + (info.maxexp - 1)) << info.nmant, dtype)
+
+
+def log(x: Scalar) -> Scalar:
+    """The natural logarithm."""
+    power, rest = _split_logarithm(x)
+    return _guard_logarithm(x, power * math.log(2) + rest)
+
+
+def log2(x: Scalar) -> Scalar:
+    """The logarithm to base 2."""
+    power, rest = _split_logarithm(x)
+    return _guard_logarithm(x, rest * (1 / math.log(2)) + power)
+
+
+def log1p(x: Scalar) -> Scalar:
+    """log(1 + x)."""
+    total = 1 + x
+    power, rest = _split_logarithm(total)
+    lost_in_rounding = (x - (total - 1)) / total
+    usual = _guard_logarithm(total, power * math.log(2) + (rest + lost_in_rounding))
+    return select(apply(Op.EQ, total, 1), x, usual)
+
+
+def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
+    """k and log(m), where x = 2^k·m and m lies between √½ and √2."""
+    digits = np.finfo(x.dtype).nmant
+    lowest = np.sqrt(x.dtype.type(0.5)).view(_integer_type(x))
+    power = (_bits(x) - lowest) >> digits
+    mantissa = bitcast(_bits(x) - (power << digits), x.dtype)
+    ratio = (mantissa - 1) / (mantissa + 1)
+    return convert(power, x.dtype), ratio * _series(polynomials.logarithm, ratio * ratio, 0, 0.0295)
+
+
+def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
+    tiny, minus_infinity = np.finfo(x.dtype).tiny, x.graph.constant(-math.inf, x.dtype)
+    if bounds(x)[0] >= tiny and bounds(x)[1] < np.finfo(x.dtype).max:
+        return usual
+    if_not_positive = select(x > -tiny, minus_infinity, math.nan)
+    return select(x >= tiny, select(x < math.inf, usual, x), if_not_positive)
+
+
+def power(base: Scalar, exponent: Scalar) -> Scalar:
+    """base to the power exponent."""
+    if exponent.is_constant and exponent.value in range(-4, 9):
+        return integer_power(base, int(exponent.value))
+    exponent = convert(exponent, base.dtype)
+    if base.dtype == np.float64:
+        return library("pow", base, exponent)
+    # The product needs more digits than the result, and float64 has them.
+    product = convert(exponent, np.float64) * log(convert(base, np.float64))
+    rare = (_bits(base) < 0) | apply(Op.NE, product, product)
+    return fallback_if(rare, convert(exp(product), base.dtype), "pow", base, exponent)
+
+
+def integer_power(x: Scalar, y: int) -> Scalar:
+    """x to a whole power, by repeated squaring."""
+    if y < 0:
+        return 1 / integer_power(x, -y)
+    if y == 0:
+        return x.graph.constant(1, x.dtype)
+    rest = integer_power(x * x, y // 2)
+    return rest * x if y % 2 else rest
+
+
+def atan(x: Scalar) -> Scalar:
+    """The inverse tangent, measured from the nearest of 0, π/4 and π/2."""
+    size = abs(x)
+    low, high = size < math.tan(math.pi / 8), size > math.tan(3 * math.pi / 8)
+    numerator = select(low, size, select(high, -1, size - 1))
+    rest = numerator / select(low, 1, select(high, size, size + 1))
+    offset = select(low, 0, select(high, x.graph.constant(math.pi / 2, x.dtype), math.pi / 4))
+    angle = rest * _series(polynomials.inverse_tangent, rest * rest, 0, 0.172) + offset
+    return _flip_sign(angle, _bits(x))
+
+
+def remainder(x: Scalar, y: Scalar) -> Scalar:
+    """What is left of x after taking out whole multiples of y; exact, with the sign of x."""
+    quotient = apply(Op.FLOOR, abs(x) / abs(y))
+    rest = apply(Op.FMA, -quotient, abs(y), abs(x))
+    return fallback_if(~((rest >= 0) & (rest < abs(y))), _flip_sign(rest, _bits(x)), "rem", x, y)
+
+
+def round_half_away(x: Scalar) -> Scalar:
+    """The nearest whole number, with ties away from zero."""
+    below = apply(Op.FLOOR, abs(x))
+    return _flip_sign(select(abs(x) - below >= 0.5, below + 1, below), _bits(x))
+
+
+def _reduce(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
+    """x - k·period and the integer k, for the nearest k."""
+    rest, bits = _reduce_to_low_bits(x, period, parts)
+    return rest, bits - _rounder(x).view(_integer_type(x))
+
+
+def _reduce_to_low_bits(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
+    """x - k·period, and an integer whose low bits are k's."""
+    shifted = apply(Op.FMA, x, float(1 / period), _rounder(x))
+    multiple = shifted - _rounder(x)
+    for part in _split(period, x.dtype, parts):
+        x = apply(Op.FMA, multiple, -part, x)
+    return x, _bits(shifted)
+
+
+def _rounder(x: Scalar) -> np.floating:
+    """Adding this pushes the fraction out of a float, and leaves the rest in its lowest bits."""
+    return x.dtype.type(1.5 * 2.0 ** np.finfo(x.dtype).nmant)
+
+
+@cache
+def _split(value: Fraction, dtype: np.dtype, parts: int) -> tuple[float, ...]:
+    """Floats that sum to the value. All are positive, so that reducing -0 gives -0."""
+    if not parts:
+        return ()
+    unit = Fraction(2) ** (math.floor(math.log2(value)) - np.finfo(dtype).nmant)
+    part = value // unit * unit
+    return (float(part), *_split(value - part, dtype, parts - 1))
+
+
+def _series(series: polynomials.Series, x: Scalar, low: float, high: float) -> Scalar:
+    return polynomials.horner(x, polynomials.economized(series, low, high, x.dtype))
+
+
+def _integer_type(x: Scalar) -> np.dtype:
+    return np.dtype(f"i{x.dtype.itemsize}")
+
+
+def _bits(x: Scalar) -> Scalar:
+    return bitcast(x, _integer_type(x))
+
+
+def _flip_sign(x: Scalar, signs: Scalar) -> Scalar:
+    """-x where the integer `signs` is negative."""
+    return bitcast(_bits(x) ^ (signs & np.iinfo(signs.dtype).min), x.dtype)

@@ -1,0 +1,174 @@
+"""Arrays of a rolled program, and the stages that store them.
+
+An array is one scalar expression, held as a NumPy array that repeats it. It is stored only when
+it is reduced or moved, so chains of elementwise operations fuse.
+"""
+
+import dataclasses
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from functools import partial
+
+import numpy as np
+
+from annealjax.compiler.ir.buffers import Role
+from annealjax.compiler.ir.rolled import Memory, Repeat, Stage, Total, View, numbered
+from annealjax.compiler.ir.scalar import Graph, Op, Scalar, depth_first
+from annealjax.compiler.lower.primitives import reductions
+from annealjax.compiler.lower.unroll import is_known
+
+Array = np.ndarray
+
+# A longer sum is taken in two levels, which keeps its rounding small.
+_LONGEST_SUM = 128
+
+
+def repeated(scalar: Scalar, shape: tuple[int, ...]) -> Array:
+    """The array whose elements an expression gives."""
+    return np.broadcast_to(np.array(scalar, object), shape)
+
+
+def expression(value: Array) -> Scalar:
+    """The expression of an array."""
+    return value.flat[0]  # type: ignore[return-value]
+
+
+def selected(view: View, elements: Array) -> View:
+    """The view of some of a view's elements."""
+    return dataclasses.replace(view, elements=np.asarray(view.elements.reshape(-1)[elements]))
+
+
+def _parts_of_a_sum(rows: int, length: int) -> int:
+    """Into how many equal sums to split each of some rows."""
+    divisors = [n for n in range(1, math.isqrt(length) + 1) if length % n == 0]
+    if length > _LONGEST_SUM:
+        return divisors[-1]
+    # A lone sum waits for each of its additions, where its parts can run side by side.
+    return next((n for n in (4, 5, 6, 3, 7, 2) if n in divisors and rows < 3 and length >= 16), 1)
+
+
+class Stager:
+    """Collects stages in `body`."""
+
+    def __init__(self, memory: Memory) -> None:
+        self.graph, self.memory = Graph(), memory
+        self.body: list[Stage | Repeat] = []
+        self._views: dict[Hashable, View] = {}
+        self._homes: dict[tuple[Scalar, int], View] = {}
+
+    def read(self, view: View, share: bool = True) -> Array:
+        """The array that a view holds. Equal views are one input, unless the buffer will change."""
+        shape, dtype = view.elements.shape, self.memory.buffers[view.buffer].dtype
+        if not view.elements.size:
+            return np.zeros(shape, dtype)
+        if share:
+            view = self._views.setdefault((view.buffer, view.shifts, view.elements.tobytes()), view)
+        return repeated(self.graph.load(view, dtype), shape)
+
+    def write(self, target: View, value: Array, in_sequence: bool = False) -> None:
+        """Add the stage that computes an array into a view."""
+        if value.size:
+            stores = [(expression(self.lift(value)), target)]
+            self.body.append(Stage(numbered((value.size, 1)), stores, in_sequence=in_sequence))
+
+    def copy(self, value: Array) -> View:
+        """A new buffer that holds an array."""
+        dtype = value.dtype if is_known(value) else expression(value).dtype
+        view = self.memory.add(Role.SCRATCH, value.shape, dtype)
+        self.write(view, value)
+        return view
+
+    def home(self, value: Array) -> View:
+        """Where an array is stored, which it now is if it was not before."""
+        scalar = expression(self.lift(value))
+        if scalar.op != Op.LOAD and (scalar, value.size) not in self._homes:
+            self._homes[scalar, value.size] = self.copy(value)
+        view = scalar.view if scalar.op == Op.LOAD else self._homes[scalar, value.size]
+        return dataclasses.replace(view, elements=view.elements.reshape(value.shape))
+
+    def assign(self, targets: Sequence[View], values: Sequence[Array]) -> None:
+        """Write arrays into buffers whose old contents they may all depend on."""
+        buffers, by_size = {target.buffer for target in targets}, defaultdict(list)
+        for target, value in zip(targets, map(self.lift, values), strict=True):
+            if value.size and expression(value) is not expression(self.read(target)):
+                if self._reads_elsewhere(expression(value), buffers):
+                    value = self.read(self.copy(value))
+                by_size[value.size].append((expression(value), target))
+        # One stage reads an element of all its buffers before it writes any.
+        for size, stores in by_size.items():
+            self.body.append(Stage(numbered((size, 1)), stores, in_sequence=True))
+
+    def _reads_elsewhere(self, scalar: Scalar, buffers: set[int]) -> bool:
+        """Whether an element of an array depends on other elements of these buffers."""
+        used = [scalar, *(x for each in depth_first([scalar]) for x in each.operands)]
+        inputs = {x for x in used if x.op == Op.LOAD and x.view.buffer in buffers}
+        return any(x is not expression(self.read(self.memory.whole(x.view.buffer))) for x in inputs)
+
+    def lift(self, value: Array) -> Array:
+        """An array as an expression, whether or not it is known."""
+        if not is_known(value) or not value.size:
+            return value
+        data = np.ascontiguousarray(value)
+        if data.tobytes() == data.flat[0].tobytes() * data.size:
+            return repeated(self.graph.constant(data.flat[0], data.dtype), value.shape)
+        view = self.memory.add(Role.LITERAL, value.shape, value.dtype)
+        self.memory.literals[view.buffer] = data
+        return self.read(view)
+
+    def moved(self, value: Array, rule: Callable[[Array], Array]) -> Array:
+        """An array with its elements rearranged, repeated or dropped."""
+        if is_known(value):
+            return rule(value)
+        sources = rule(numbered(value.shape))
+        if not sources.size:
+            return np.zeros(sources.shape, expression(value).dtype)
+        in_order = sources.size == value.size and (np.diff(sources.ravel()) == 1).all()
+        if in_order or expression(value).is_constant:
+            return repeated(expression(value), sources.shape)
+        return self.read(selected(self.home(value), sources))
+
+    def joined(self, parts: Sequence[Array], rule: Callable[..., Array]) -> Array:
+        """An array whose elements come from several."""
+        starts = np.cumsum([0, *(part.size for part in parts)])
+        sources = rule(
+            *(numbered(part.shape) + start for part, start in zip(parts, starts, strict=False))
+        )
+        dtype = next(expression(self.lift(part)).dtype for part in parts if part.size)
+        result = self.memory.add(Role.SCRATCH, sources.shape, dtype)
+        for part, start in zip(parts, starts, strict=False):
+            places = np.flatnonzero((sources >= start) & (sources < start + part.size))
+            taken = self.moved(part, partial(np.take, indices=sources.flat[places] - start))
+            self.write(selected(result, places), taken)
+        return self.read(result)
+
+    def combine(self, operation: str, target: View, source: View, new: Array) -> None:
+        """Element after element, write `new`, combined with `source` if there is an operation."""
+        if operation and new.size:
+            old = expression(self.read(source, share=False))
+            new = repeated(
+                reductions.COMBINE[operation](old, expression(self.lift(new))), new.shape
+            )
+        self.write(target, new, in_sequence=True)
+
+    def total(self, operation: str, term: Scalar, order: Array, shape: tuple[int, ...]) -> Array:
+        """The terms in each row of `order`, combined."""
+        length, parts = order.shape[1], _parts_of_a_sum(*order.shape)
+        if parts > 1:
+            sums = self.total(operation, term, order.reshape(-1, length // parts), (*shape, parts))
+            return self.total(operation, expression(sums), numbered((len(order), parts)), shape)
+        target = self.memory.add(Role.SCRATCH, shape, term.dtype)
+        start = self.graph.constant(reductions.identity(operation, term.dtype), term.dtype)
+        running = self.graph.load(target, term.dtype, Op.RUNNING)
+        update = reductions.COMBINE[operation](running, term)
+        combine = reductions.COMBINE[operation](running, running).op
+        self.body.append(Stage(order, [], Total(start, running, update, combine)))
+        return self.read(target)
+
+    def evenly_stored(self, value: Array) -> View:
+        """A view whose rows lie at equal distances."""
+        if value.size:
+            view = self.home(value)
+            if len(np.unique(np.diff(view.elements, axis=0))) <= 1:
+                return view
+        return self.copy(value)

@@ -1,1 +1,0 @@
-"""The ways to take an ensemble through a chunk of steps."""

@@ -1,0 +1,197 @@
+"""A loop: a pure function of one lane, repeated over the rows of a table.
+
+Each lane has its own state. Constants and rows are shared by all lanes, or by those of a cell.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import jax
+import numpy as np
+from jax import Array
+from jax.tree_util import PyTreeDef
+
+from annealjax import noise
+from annealjax.compiler.ir.buffers import Buffer, Role
+from annealjax.compiler.lower.cost import Cost, cost_of
+from annealjax.compiler.source import Source
+from annealjax.loops import cache, cells, table
+from annealjax.loops.table import Row, Schedule
+
+State = TypeVar("State")
+Constants = TypeVar("Constants")
+Values = np.ndarray | Array
+
+_TABLE_NUMBERS = 2**20
+_LONGEST_WINDOW = 4096
+
+
+class Noise(NamedTuple, Generic[Constants, State]):
+    """A step's normals. Each backend makes them from random words in the way that suits it."""
+
+    words: Callable[[Constants, Row, State], noise.Pairs]
+    dtype: np.dtype
+
+
+class Body(NamedTuple, Generic[Constants, State]):
+    """What one lane does. Loops of equal bodies and shapes share their compiled code."""
+
+    step: Callable[[Constants, Row, State, noise.Pairs], State]
+    """Its last argument is the step's normals, or () if it has no `noise`."""
+    noise: Noise[Constants, State] | None = None
+    observe: Callable[[Constants, Row, State], object] | None = None
+    """What a trace keeps of a lane that has just taken this step."""
+    is_sound: Callable[[State], Array] | None = None
+    """Derivatives pass by a step after which this is false."""
+    most_unrolled: int = 15_000
+    """How many operations its runs are long enough to repay unrolling."""
+
+
+class Operands(NamedTuple, Generic[Constants, State]):
+    """The numbers of a run. Leaves of the last two may be `PerCell`."""
+
+    state: State
+    """Each leaf has a last axis of lanes."""
+    constants: Constants
+    schedule: Schedule | None = None
+
+    @property
+    def lanes(self) -> int:
+        """How many lanes there are."""
+        return jax.tree.leaves(self.state)[0].shape[-1]
+
+
+class Chunk(NamedTuple):
+    """The arrays that some steps read."""
+
+    constants: list[Array]
+    table: list[Array]
+    slots: Values
+    """For each row of the table, where its outputs go in the trace, or -1."""
+    first_row: Array | np.int32 | int
+    last_row: Array | np.int32 | int
+    """The row before which to stop."""
+    cell_of_lane: Values
+
+
+class Carry(NamedTuple):
+    """The arrays that they change, with lanes last."""
+
+    state: list[Array]
+    trace: list[Array]
+    """Each output at each slot. There is one slot to spare, for the steps that have none."""
+
+
+TakeChunk = Callable[[Chunk, Carry], Carry]
+
+
+class Loop(Generic[Constants, State]):
+    """A body with the shapes of its operands, apart from the counts of lanes and cells."""
+
+    def __init__(
+        self, body: Body[Constants, State], structure: PyTreeDef, buffers: tuple[Buffer, ...]
+    ) -> None:
+        self.body = body
+        examples = [_example(buffer) for buffer in buffers]
+        state, constants, schedule = jax.tree.unflatten(structure, examples)
+        step = jax.ShapeDtypeStruct((), np.int32)
+        row = jax.eval_shape(lambda own, step: table.row(own, step, 1), schedule, step)
+        own = [buffer for buffer in buffers if buffer.role != Role.ROW]
+        self.inputs = (*own, *_buffers(Role.ROW, row))
+        self._structure = jax.tree.structure((state, constants, row), is_leaf=cells.is_per_cell)
+
+    @staticmethod
+    def of(
+        body: Body[Constants, State], operands: Operands[Constants, State]
+    ) -> "Loop[Constants, State]":
+        """The loop of a run, shared with every run that differs only in its numbers."""
+        buffers = (
+            *(Buffer(Role.STATE, x.shape[:-1], x.dtype) for x in jax.tree.leaves(operands.state)),
+            *_buffers(Role.CONSTANT, operands.constants),
+            *_buffers(Role.ROW, operands.schedule),
+        )
+        return _loop(body, jax.tree.structure(operands, is_leaf=cells.is_per_cell), buffers)
+
+    def unflatten(self, leaves: Sequence[object]) -> tuple[State, Constants, Row]:
+        """The state, the constants and the row that have a leaf for each of the `inputs`."""
+        return jax.tree.unflatten(self._structure, leaves)
+
+    @cached_property
+    def fields(self) -> State:
+        """The state with each leaf's number in its place, by which an executor reads it."""
+        return self.unflatten(range(len(self.inputs)))[0]
+
+    @cached_property
+    def source(self) -> Source:
+        """The body as jaxprs, with the noise that `scan` has."""
+        return self.traced(noise.box_muller)
+
+    def traced(self, box_muller: Callable[[Array, Array, np.dtype], noise.Pairs]) -> Source:
+        """The body as jaxprs, with normals from this function."""
+        body = self.body
+
+        def step(leaves: list[Array]) -> list[Array]:
+            state, constants, row = self.unflatten(leaves)
+            normals: Any = ()
+            if body.noise:
+                normals = box_muller(*body.noise.words(constants, row, state), body.noise.dtype)
+            return jax.tree.leaves(body.step(constants, row, state, normals))
+
+        def observe(leaves: list[Array]) -> list[Array]:
+            state, constants, row = self.unflatten(leaves)
+            return jax.tree.leaves(body.observe and body.observe(constants, row, state))
+
+        return Source.trace(step, observe, self.inputs)
+
+    @cached_property
+    def outputs(self) -> list[Buffer]:
+        """The buffers that `observe` fills."""
+        return self.source.with_role(Role.OUTPUT)
+
+    @cached_property
+    def cost(self) -> Cost:
+        """A step's size, and why the kernel cannot run it if it cannot."""
+        return cost_of(self.source)
+
+    def window(self, cell_count: int) -> int:
+        """Steps in one table. Tables start at its multiples, so resuming cannot change a row."""
+        rows = self.source.with_role(Role.ROW)
+        size = sum(buffer.size * (cell_count if buffer.varied else 1) for buffer in rows)
+        return max(1, min(_LONGEST_WINDOW, _TABLE_NUMBERS // size))
+
+    def chunk(
+        self, arrays: Mapping[int, Array], slots: np.ndarray, rows: range, cell_of_lane: Values
+    ) -> Chunk:
+        """A chunk of these rows, given the arrays of the constants and the table by number."""
+        constants, table = (
+            [arrays[number] for number in self.source.numbers[role]]
+            for role in (Role.CONSTANT, Role.ROW)
+        )
+        return Chunk(
+            constants, table, slots, np.int32(rows.start), np.int32(rows.stop), cell_of_lane
+        )
+
+    def empty_trace(self, slots: int, lanes: int) -> list[Array]:
+        """A `Carry.trace` with room for so many points."""
+        return [jax.numpy.zeros((slots + 1, *b.shape, lanes), b.dtype) for b in self.outputs]
+
+
+@cache.cached
+def _loop(body: Body, structure: PyTreeDef, buffers: tuple[Buffer, ...]) -> Loop:
+    return Loop(body, structure, buffers)
+
+
+def _buffers(role: Role, tree: object) -> list[Buffer]:
+    def buffer(node: Any) -> Buffer:
+        varied = cells.is_per_cell(node)
+        array = node.values if varied else node
+        dtype: Any = jax.dtypes.canonicalize_dtype(array.dtype, allow_extended_dtype=True)
+        return Buffer(role, array.shape[:-1] if varied else array.shape, dtype, varied)
+
+    return list(map(buffer, jax.tree.leaves(tree, is_leaf=cells.is_per_cell)))
+
+
+def _example(buffer: Buffer) -> object:
+    shaped: Any = jax.ShapeDtypeStruct(buffer.shape + (1,) * buffer.varied, buffer.dtype)
+    return cells.PerCell(shaped) if buffer.varied else shaped

@@ -1,0 +1,60 @@
+"""What all lanes of a cell share at a step is computed once, for a window of steps at a time."""
+
+from typing import Generic, NamedTuple, Protocol, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from annealjax.loops import cache, cells
+
+Values = TypeVar("Values")
+
+
+class Schedule(Protocol[Values]):
+    """A pytree that gives the values of each step. Its leaves may vary over cells."""
+
+    def at(self, step: Array) -> Values:
+        """One cell's values at one step."""
+
+    def check(self, table: Values, used: slice) -> None:
+        """Refuse the used rows of a table, if they are wrong. It is not called under tracing."""
+
+
+class Row(NamedTuple, Generic[Values]):
+    """One step's number and its values, or a table of them with a leading axis of steps."""
+
+    step: Array
+    values: Values
+
+
+def row(schedule: Schedule | None, step: Array, cell_count: int) -> Row:
+    """One step's row. If the schedule varies over cells, so do all its values."""
+    if schedule is None or not cells.varies(schedule):
+        return Row(step, schedule and schedule.at(step))
+    values = cells.over_lanes(lambda own, _: own.at(step), schedule, jnp.arange(cell_count), None)
+    return Row(step, jax.tree.map(cells.PerCell, values))
+
+
+def tabulate(schedule: Schedule | None, first: int | Array, length: int, cell_count: int) -> Row:
+    """The rows of `length` steps."""
+    start = np.int32(first) if isinstance(first, int) else first
+    if schedule is None:
+        return Row(start + np.arange(length, dtype=np.int32), None)  # type: ignore[arg-type]
+    return cache.call_jitted(_rows, (schedule, start), (length, cell_count))
+
+
+def _rows(inputs: tuple[Schedule, Array | np.int32], sizes: tuple[int, int]) -> Row:
+    (schedule, first), (length, cell_count) = inputs, sizes
+    steps = first + jnp.arange(length, dtype=np.int32)
+    return jax.vmap(lambda step: row(schedule, step, cell_count))(steps)
+
+
+def slots(points: np.ndarray, steps: np.ndarray | Array) -> np.ndarray | Array:
+    """For each step, the index among the points of the count that it reaches, or -1."""
+    xp = np if isinstance(steps, np.ndarray) else jnp
+    if not len(points):
+        return xp.full(len(steps), -1, np.int32)
+    index = xp.minimum(xp.searchsorted(points, steps + 1), len(points) - 1)
+    return xp.where(xp.asarray(points)[index] == steps + 1, index, -1).astype(np.int32)

@@ -1,0 +1,87 @@
+"""What a search has found and spent, and the rules that end it."""
+
+import enum
+import time
+from collections.abc import Callable
+
+import numpy as np
+
+from annealjax.optimize.minima import Minima
+
+# Above this many numbers, the minima that are kept for the result are thinned out.
+_MOST_KEPT = 2**21
+
+
+class Ending(enum.Enum):
+    """Why a search ended. A member's place in this list is the result's `status`."""
+
+    TARGET = "the target was reached"
+    STAGNATION = "stagnation: further restarts found nothing lower"
+    TIME = "max_time ran out"
+    ITERATIONS = "maxiter was reached"
+    CALLBACK = "the callback asked to stop"
+    INTERRUPT = "interrupted by Ctrl-C"
+    NOT_FINITE = "the objective was not finite at any point that was tried"
+    UNBOUNDED = "the descent goes on without limit, in value or along a coordinate; give bounds"
+
+
+class Stop(Exception):
+    """Leaves the search from any depth."""
+
+    def __init__(self, ending: Ending) -> None:
+        self.ending = ending
+
+
+class SearchState:
+    """The best point so far is always here, so a search can end at any moment."""
+
+    def __init__(
+        self,
+        start: np.ndarray,
+        target: float,
+        started: float,
+        seconds: float,
+        after_cycle: Callable[["SearchState"], None],
+    ) -> None:
+        self.position, self.value = start, np.inf
+        self.target, self.after_cycle = target, after_cycle
+        self.deadline, self._last_moment = started + seconds, started + 1.1 * seconds
+        self.cycles = self.evaluations = 0
+        self._kept: list[Minima] = []
+        self._room = _MOST_KEPT
+
+    def ending(self) -> Ending | None:
+        """Whether the target is reached or the time is up."""
+        if self.value <= self.target:
+            return Ending.TARGET
+        return Ending.TIME if self.is_late() else None
+
+    def check(self) -> None:
+        """Stop on the target or the time."""
+        if ending := self.ending():
+            raise Stop(ending)
+
+    def is_late(self) -> bool:
+        """Whether the time is up."""
+        return time.perf_counter() > self.deadline
+
+    def allow_polishing(self) -> None:
+        """Polishing may take a tenth more time."""
+        self.deadline = self._last_moment
+
+    def close_cycle(self) -> None:
+        """Count a cycle, and let the caller see it."""
+        self.cycles += 1
+        self.after_cycle(self)
+
+    def keep(self, found: Minima) -> None:
+        """Remember some candidates for the list of distinct minima."""
+        self._kept.append(found)
+        self._room -= found.positions.size
+        if self._room < 0:
+            self._kept, self._room = [self.candidates(256)], _MOST_KEPT
+
+    def candidates(self, count: int) -> Minima:
+        """The best point, and then the lowest others that do not plainly repeat each other."""
+        best = Minima(self.position[None], np.array([self.value], self.position.dtype))
+        return Minima.joined(best, *self._kept).varied(count)

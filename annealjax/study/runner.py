@@ -1,0 +1,85 @@
+"""Running a study into its folder."""
+
+import json
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+
+import matplotlib.pyplot as plt
+import xarray as xr
+
+from annealjax.files import file_name
+from annealjax.progress import Progress
+from annealjax.study import estimate, figures, summary_file
+from annealjax.study.folder import Folder
+from annealjax.study.study import Study
+from annealjax.study.tuned import TunedSweep
+from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.storage import identity, stored_sweep
+from annealjax.sweeps.storage.stored_sweep import Shard, StoredSweep
+
+
+class Runner:
+    """A study that has been checked, and that the disk has room for."""
+
+    def __init__(self, study: Study, folder: Folder, overwrite: bool) -> None:
+        self.study, self.folder, self.overwrite = study, folder, overwrite
+        pictures = [file_name(name, ".png") for name in figures.planned(study)]
+        self._extras, self._stores = [*pictures, summary_file.NAME], dict[str, StoredSweep]()
+        study.check()
+        new = [name for name in study.sweeps if not folder.store_of(name).exists()]
+        stored_sweep.check_disk(folder.path, sum(estimate.disk(study, name) for name in new))
+
+    def check_folder(self) -> None:
+        """Raise what `claim` would, and change nothing."""
+        self.folder.in_the_way(self.study, self._extras, self.overwrite)
+
+    def claim(self) -> None:
+        """Take the folder, and open each sweep's store."""
+        self.folder.claim(self.study, self._extras, self.overwrite)
+        # The rounds of a tuning search follow from each other, so it has no blocks to store.
+        self._stores = {
+            name: StoredSweep(sweep, self.folder.store_of(name))
+            for name, sweep in self.study.sweeps.items()
+            if not isinstance(sweep, TunedSweep)
+        }
+
+    def run_shard(self, shard: Shard, progress: Progress) -> int:
+        """Run one process's blocks. Returns how many are left to the others."""
+        blocks = 0
+        for name, stored in self._stores.items():
+            with self.study.explaining(self.study.tables[name].where):
+                stored.fill(progress, shard.after(blocks))
+            blocks += stored.schema.partition.blocks
+        return sum(stored.blocks_left for stored in self._stores.values())
+
+    def finish(self, progress: Progress) -> dict[str, xr.Dataset]:
+        """Run all that is left. Each dataset is written once it is complete, and then a summary."""
+        results = dict(pair for name in self.study.sweeps for pair in self._results(name, progress))
+        self.folder.write(summary_file.NAME, partial(summary_file.write, results))
+        return results
+
+    def _results(self, name: str, progress: Progress) -> Iterator[tuple[str, xr.Dataset]]:
+        sweep, tables = self.study.sweeps[name], self.study.tables[name]
+        with self.study.explaining(tables.where):
+            data = self._stores[name].run(progress) if name in self._stores else sweep.run(progress)
+            yield self._written(name, sweep, data)
+            if tables.setup.retest:
+                retest = sweep.retest(data, tables.setup.retest.replicas, tables.setup.key + 1)
+                again = name + self.study.RETEST
+                stored = StoredSweep(retest, self.folder.store_of(again), self.overwrite)
+                yield self._written(again, retest, stored.run(progress))
+
+    def _written(self, name: str, sweep: Sweep, data: xr.Dataset) -> tuple[str, xr.Dataset]:
+        data = data.assign_attrs(study=self.study.text, identity=json.dumps(identity.of(sweep)))
+        self.folder.save(name, data)
+        return name, data
+
+
+def draw(study: Study, results: dict[str, xr.Dataset], folder: Folder) -> list[Path]:
+    """Write a study's pictures, and say which they are."""
+    paths = []
+    for name, figure in figures.drawn(study, results):
+        paths.append(folder.write(file_name(name, ".png"), partial(figure.savefig, dpi=130)))
+        plt.close(figure)
+    return paths
