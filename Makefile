@@ -24,7 +24,7 @@ lint: $(VENV)/.extra-lint
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks.$(BENCHMARK)
 
-# The H100 compiler needs Python 3.12+. A machine with a card also needs CUDA's libraries.
+# A machine with a card also needs CUDA's libraries.
 gpu-check: $(VENV)/.extra-gpu-check $(if $(shell command -v nvidia-smi),$(VENV)/.extra-cuda)
 	$(if $(shell command -v nvidia-smi),,JAX_PLATFORMS=cpu) $(BIN)/python -m benchmarks.gpu_check
 

@@ -1,7 +1,7 @@
 """The devices on which a run is placed."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 
 import jax
 
@@ -29,10 +29,24 @@ def has_mesh() -> bool:
     return not jax.sharding.get_abstract_mesh().empty
 
 
-def on_explicit_mesh(array: jax.Array) -> jax.Array:
-    """A whole array whose type names the mesh, as batching along one of its axes needs."""
-    is_explicit = jax.sharding.get_abstract_mesh().explicit_axes
-    return jax.sharding.reshard(array, jax.sharding.PartitionSpec()) if is_explicit else array
+def on_explicit_mesh(array: jax.Array, last_axis: str | None = None) -> jax.Array:
+    """Under a mesh with explicit axes, the array whole, or shared out along its last axis."""
+    if not jax.sharding.get_abstract_mesh().explicit_axes:
+        return array
+    spec = [*[None] * (array.ndim - 1), last_axis] if last_axis else []
+    return jax.sharding.reshard(array, jax.sharding.PartitionSpec(*spec))
+
+
+def without_mesh() -> AbstractContextManager:
+    """Trace with types that name no mesh."""
+    return jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+
+
+@contextmanager
+def at_compile_time() -> Iterator[None]:
+    """Compute now, whatever transformation or mesh the caller is under."""
+    with jax.core.eval_context(), without_mesh():
+        yield
 
 
 @contextmanager

@@ -5,6 +5,7 @@ words, and Box-Muller turns them into two normals. Nothing else can change a dra
 """
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -87,18 +88,31 @@ def interleave(pairs: Pairs, shape: tuple[int, ...]) -> Array:
     return paired.ravel()[: math.prod(shape)].reshape(shape)
 
 
-def box_muller(first: Array, second: Array, dtype: np.dtype) -> Pairs:
-    """Two normals from two words: 31 bits of radius, which reach 6.66σ, and 33 bits of angle."""
-    uniform = _signed(first >> np.uint32(1)).astype(dtype) * 2.0**-31 + 2.0**-32
-    radius = jnp.sqrt(-2 * jnp.log(uniform))
-    # A half circle needs no argument reduction, and the spare bit chooses which half.
-    radius = jnp.where(first & np.uint32(1) == 0, radius, -radius)
-    angle = _signed(second).astype(dtype) * (math.pi * 2.0**-32)
+def _radius(word: Array, dtype: np.dtype) -> Array:
+    uniform = _signed(word >> np.uint32(1)).astype(dtype) * 2.0**-31 + 2.0**-32
+    return jnp.sqrt(-2 * jnp.log(uniform))
+
+
+def _on_circle(radius: Array, angle: Array) -> Pairs:
     sine, cosine = (
-        polynomials.horner(angle * angle, polynomials.economized(series, 0, 2.47, dtype))
+        polynomials.horner(angle * angle, polynomials.economized(series, 0, 2.47, angle.dtype))
         for series in (polynomials.sine, polynomials.cosine)
     )
     return radius * cosine, radius * angle * sine
+
+
+def box_muller(
+    first: Array,
+    second: Array,
+    dtype: np.dtype,
+    radius_of: Callable[[Array, np.dtype], Array] = _radius,
+    on_circle: Callable[[Array, Array], Pairs] = _on_circle,
+) -> Pairs:
+    """Two normals from two words: 31 bits of radius, which reach 6.66σ, and 33 bits of angle."""
+    radius = radius_of(first, dtype)
+    # A half circle needs no argument reduction, and the spare bit chooses which half.
+    radius = jnp.where(first & np.uint32(1) == 0, radius, -radius)
+    return on_circle(radius, _signed(second).astype(dtype) * (math.pi * 2.0**-32))
 
 
 def _signed(word: Array) -> Array:

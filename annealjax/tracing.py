@@ -64,7 +64,7 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
     # A program that names the caller's mesh could run on no other. Under `jit` it need not.
     context: AbstractContextManager = nullcontext()
     if devices.has_mesh() and not is_staging():
-        context = jax.sharding.use_abstract_mesh(jax.sharding.AbstractMesh((), ()))
+        context = devices.without_mesh()
         examples = jax.tree.map(_unsharded, examples)
     try:
         with context:

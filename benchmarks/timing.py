@@ -76,5 +76,21 @@ class Stopwatch:
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     """A Markdown table, ready for the docs."""
     for row in [header, ["---"] * len(header), *rows]:
-        print("| " + " | ".join(row) + " |", flush=True)
+        print_row(row)
     print()
+
+
+def print_row(row: list[str]) -> None:
+    """One line of such a table."""
+    print("| " + " | ".join(row) + " |", flush=True)
+
+
+def verdict(passed: Any) -> str:
+    """A check's outcome as a word."""
+    return "ok" if passed else "FAILED"
+
+
+def report(header: list[str], rows: list[list[str]]) -> bool:
+    """Print a check's table, and say whether every row passed."""
+    print_table(header, rows)
+    return all(row[-1] == "ok" for row in rows)

@@ -8,9 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax.compiler.llvm.cpu.kernel import CpuKernel
+from annealjax.compiler.llvm.gpu.layout import Layout
 from annealjax.loops import cpu
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Body, Loop, Operands
+from benchmarks.emulation import emulating
 
 
 def operands_of(function, *arrays):
@@ -29,12 +31,26 @@ def loop_of(function, *arrays):
     return Loop.of(*operands_of(function, *arrays))
 
 
-def fused(function, *arrays, processor=None, rolled=False):
-    body, operands = operands_of(function, *arrays)
-    job = Job(Loop.of(body, operands), range(1), "fused")
+FORMS = {
+    "unrolled": lambda: on_cpu(rolled=False),
+    "rolled": lambda: on_cpu(rolled=True),
+    "GPU thread": lambda: emulating(None),
+    "GPU rolled": lambda: emulating(Layout(1, in_shared=False)),
+    "GPU team": lambda: emulating(Layout(8, in_shared=True)),
+    "GPU block": lambda: emulating(Layout(64, in_shared=False)),
+}
+
+
+def on_cpu(rolled, processor=None):
     kernel = functools.cache(lambda loop: CpuKernel(loop.source, rolled, processor))
-    with mock.patch.object(cpu, "kernel", kernel):
-        return [np.moveaxis(np.asarray(x), -1, 0) for x in job.run(operands).state[1]]
+    return mock.patch.object(cpu, "kernel", kernel)
+
+
+def fused(function, *arrays, form="unrolled", processor=None):
+    body, operands = operands_of(function, *arrays)
+    with on_cpu(False, processor) if processor else FORMS[form]():
+        outcome = Job(Loop.of(body, operands), range(1), "fused").run(operands)
+        return [np.moveaxis(np.asarray(x), -1, 0) for x in outcome.state[1]]
 
 
 def in_jax(function, *arrays):

@@ -1,7 +1,6 @@
 """The phases that every target shares: from a source to a program that is ready to render."""
 
-import jax
-
+from annealjax import devices
 from annealjax.compiler.dump import Dump
 from annealjax.compiler.ir.rolled import Rolled
 from annealjax.compiler.ir.unrolled import Scheduled
@@ -15,16 +14,15 @@ from annealjax.compiler.source import Source
 
 def unrolled(source: Source, dump: Dump) -> Scheduled:
     """The source as scalar operations, in depth-first order."""
-    # Known values are computed now, even if the caller is being traced.
-    with jax.core.eval_context():
+    with devices.at_compile_time():
         program = dump("unroll.txt", unroll(dump("source.jaxpr", source)))
     program = dump("contract.txt", contract_unrolled(program))
     return dump("hoist.txt", hoist(program))
 
 
-def rolled(source: Source, dump: Dump) -> Rolled:
-    """The source as stages."""
-    with jax.core.eval_context():
-        program = dump("roll.txt", roll(dump("source.jaxpr", source)))
+def rolled(source: Source, dump: Dump, for_teams: bool = False) -> Rolled:
+    """The source as stages, for one thread or for several to share."""
+    with devices.at_compile_time():
+        program = dump("roll.txt", roll(dump("source.jaxpr", source), for_teams))
     program = dump("contract.txt", contract_rolled(program))
     return dump("share.txt", share_results(program))

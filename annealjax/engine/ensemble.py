@@ -215,6 +215,7 @@ def _starts(
     at_rest = state_at_rest(simulation.annealer, layout) if problem.state else {}
     state = starts.given_state(problem.state, at_rest, layout, replicas, numbers)
     streams = jax.tree.map(np.uint32, cells.streams)
+    # Batching along an explicit axis needs the state's types to name the mesh.
     position = devices.on_explicit_mesh(position)
     return starts.Starts(simulation, words, streams, numbers, position, state)
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import checks, limits, noise
+from annealjax import checks, devices, limits, noise, precision
 from annealjax.engine.replica import Replica, Simulation
 from annealjax.loops import cells, masked_jvp
 from annealjax.problem.positions import Layout
@@ -97,7 +97,10 @@ def begin(starts: Starts, cell_count: int) -> tuple[Replica, Any]:
 
 
 def _start(inputs: tuple[Simulation, noise.Pairs, Array, dict[str, Array]]) -> Replica:
-    return Simulation.start(*inputs)
+    def start(inputs: tuple) -> Replica:
+        return Simulation.start(*inputs)
+
+    return start(inputs) if devices.platform() == "cpu" else precision.full(start)(inputs)
 
 
 def check_started(replicas: Replica) -> None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from annealjax import devices
 from annealjax.compiler.llvm.cpu import processor
-from annealjax.loops import cores, cpu
+from annealjax.loops import cores, cpu, gpu, gpu_trial
 from annealjax.loops.loop import Loop
 
 NAMES = ("auto", "fused", "scan")
@@ -52,7 +52,17 @@ def whatever_the_size(requested: str, loop: Loop) -> Choice | None:
         if reason:
             raise ValueError(f"the fused backend cannot run this: {reason}")
         return Choice("fused", "it was asked for")
-    return Choice("scan", reason) if reason else None
+    if reason:
+        return Choice("scan", reason)
+    return _on_a_card(loop) if gpu.card_of(devices.local()[0]) else None
+
+
+def _on_a_card(loop: Loop) -> Choice:
+    if loop.cost.large_products > loop.cost.operations / 2:
+        return Choice("scan", "a step is mostly large matrix products, which XLA does better")
+    if failure := gpu_trial.failure(devices.local()[0]):
+        return Choice("scan", failure)
+    return Choice("fused", "the kernel passed its trial on this card")
 
 
 def _unsupported_reason(loop: Loop) -> str | None:
@@ -62,6 +72,8 @@ def _unsupported_reason(loop: Loop) -> str | None:
     size = cost.instructions if cpu.is_rolled(loop) else cost.operations
     if size > _MOST_INSTRUCTIONS or cost.operations > _MOST_OPERATIONS:
         return f"a step is too large for the kernel, at about {cost.operations:,.0f} operations"
+    if gpu.card_of(device):
+        return gpu.unsupported_reason(loop)
     if device.platform == "cpu":
         return processor.host().unsupported_reason
     return f"there is no kernel for {device.device_kind} devices"

@@ -9,10 +9,10 @@ import numpy as np
 from jax import Array
 
 from annealjax import devices
-from annealjax.loops import choice
+from annealjax.loops import choice, gpu
 from annealjax.loops.choice import Choice
 from annealjax.loops.executors.base import Executor, Recording
-from annealjax.loops.executors.sharded import ShardedScanExecutor
+from annealjax.loops.executors.sharded import GpuExecutor, ShardedScanExecutor
 from annealjax.loops.executors.tiled import CpuExecutor, TiledScanExecutor
 from annealjax.loops.loop import Loop, Operands, State
 from annealjax.loops.table import Schedule
@@ -45,7 +45,7 @@ class Job(NamedTuple):
         """An executor that suits this job."""
         kind: type[Executor] = ShardedScanExecutor
         if self.choose(lanes).backend == "fused":
-            kind = CpuExecutor
+            kind = GpuExecutor if gpu.card_of(devices.local()[0]) else CpuExecutor
         elif devices.platform() == "cpu" and len(devices.local()) == 1:
             kind = TiledScanExecutor
         return kind(self.loop, lanes, self.cells, schedule, self.recording)

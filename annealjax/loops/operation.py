@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jax.tree_util import PyTreeDef
 
 from annealjax import devices
-from annealjax.loops import cells, choice, staged
+from annealjax.loops import cells, choice, gpu, staged
 from annealjax.loops.choice import Choice
 from annealjax.loops.job import Job, Outcome
 from annealjax.loops.loop import Loop, Operands
@@ -28,7 +28,7 @@ class _Call:
 
     job: Job
     structure: PyTreeDef
-    platform: str
+    device: jax.Device
     on_scan: Callable[[Arrays], Arrays]
     """The same operation in plain JAX."""
     choices: list[Choice]
@@ -47,14 +47,14 @@ class _Call:
 
 def run_traced(job: Job, operands: Operands) -> Outcome:
     """`job.run`, inside any JAX transformation."""
-    (arrays, structure), platform = jax.tree.flatten(operands), devices.platform()
+    (arrays, structure), device = jax.tree.flatten(operands), devices.local()[0]
 
     def on_scan(arrays: Arrays) -> Arrays:
         own = jax.tree.unflatten(structure, arrays)
-        return jax.tree.leaves(staged.on_scan(job, platform == "cpu", own))
+        return jax.tree.leaves(staged.on_scan(job, device.platform == "cpu", own))
 
     choices = [choice.whatever_the_size(job.backend, job.loop) or choice.UNDECIDED]
-    call = _Call(job, structure, platform, on_scan, choices)
+    call = _Call(job, structure, device, on_scan, choices)
     results = on_scan(arrays) if choices[0].backend == "scan" else call.bind(arrays)
     fields = len(results) - len(job.loop.outputs)
     state = jax.tree.unflatten(jax.tree.structure(operands.state), results[:fields])
@@ -77,9 +77,9 @@ def _result_types(*types: Array, call: _Call) -> list[jax.core.ShapedArray]:
 def _lower(platform: str, *arrays: Array, call: _Call) -> Arrays:
     job, operands = call.job, call.operands(arrays)
     # The arguments of a jitted function can take it to a platform other than the default.
-    if platform != call.platform or job.choose(operands.lanes).backend == "scan":
+    if platform != call.device.platform or job.choose(operands.lanes).backend == "scan":
         return call.on_scan(arrays)
-    return jax.tree.leaves(staged.on_cpu_kernel(job, operands))
+    return jax.tree.leaves(staged.on_kernel(job, gpu.card_of(call.device), operands))
 
 
 def _differentiate(arrays: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Arrays, Arrays]:
@@ -122,7 +122,10 @@ class _Batched(NamedTuple):
 
 def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[Arrays, list[int]]:
     """Each lane becomes `size` neighbouring lanes, and each cell as many cells."""
-    size = next(x.shape[axis] for x, axis in zip(arrays, axes, strict=True) if axis is not None)
+    example, axis = next(
+        (x, axis) for x, axis in zip(arrays, axes, strict=True) if axis is not None
+    )
+    size, mesh_axis = example.shape[axis], jax.typeof(example).sharding.spec[axis]
     nodes, structure = jax.tree.flatten(call.operands(arrays), is_leaf=cells.is_per_cell)
     job, fields = call.job, len(jax.tree.leaves(call.job.loop.fields))
     batched = [
@@ -140,10 +143,11 @@ def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[
     ]
     operands = jax.tree.unflatten(structure, nodes)
     wider = job._replace(loop=Loop.of(job.loop.body, operands), cells=job.cells * size)
-    results = _Call(wider, jax.tree.structure(operands), call.platform, on_scan, call.choices).bind(
+    results = _Call(wider, jax.tree.structure(operands), call.device, on_scan, call.choices).bind(
         wide
     )
-    return [_split(x, size) for x in results], [x.ndim for x in results]
+    split = [devices.on_explicit_mesh(_split(x, size), last_axis=mesh_axis) for x in results]
+    return split, [x.ndim for x in results]
 
 
 def _merged(array: Array) -> Array:

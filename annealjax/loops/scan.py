@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from annealjax import noise
+from annealjax import noise, precision
 from annealjax.loops import barrier, cells, lanewise, masked_jvp
 from annealjax.loops.loop import Body, Carry, Chunk, Loop, Values
 from annealjax.loops.table import Row
@@ -53,10 +53,7 @@ class _Batched(NamedTuple):
     def step(self, now: _Step) -> object:
         body = self.body
 
-        def one_lane(own: _Step) -> object:
-            return body.step(*own)
-
-        guarded: Callable[[_Step], object] = one_lane
+        guarded = one_lane = self._precise(lambda own: body.step(*own))
         if body.is_sound:
             guarded = masked_jvp.masked(one_lane, body.is_sound, old_state=lambda own: own.state)
         twin = partial(self._mapped, guarded, vmap=cells.vmap_last)
@@ -67,7 +64,9 @@ class _Batched(NamedTuple):
         observe: Any = self.body.observe
         observed = lax.cond(
             slot >= 0,
-            lambda: jax.tree.leaves(self._mapped(lambda own: observe(*own[:3]), after)),
+            lambda: jax.tree.leaves(
+                self._mapped(self._precise(lambda own: observe(*own[:3])), after)
+            ),
             lambda: [jnp.zeros_like(leaf[0]) for leaf in trace],
         )
         return [leaf.at[slot].set(new) for leaf, new in zip(trace, observed, strict=True)]
@@ -80,6 +79,9 @@ class _Batched(NamedTuple):
         first, second = barrier.once(words, now.row.step, self.on_cpu)
         normals = partial(noise.box_muller, first, second, source.dtype)
         return barrier.once(normals, now.row.step, self.on_cpu)
+
+    def _precise(self, function: Callable[[_Step], object]) -> Callable[[_Step], object]:
+        return function if self.on_cpu else precision.full(function)
 
     def _mapped(
         self, function: Callable[[_Step], Any], now: _Step, vmap: cells.Vmap | None = None

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from annealjax.loops import cpu, scan, table
+from annealjax.compiler.llvm.gpu.layout import Card
+from annealjax.loops import cpu, gpu, scan, table
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Carry, Chunk, Operands, TakeChunk
 
@@ -33,10 +34,12 @@ def on_scan(job: Job, on_cpu: bool, operands: Operands) -> Carry:
     return _end(take(carry, steps.stop - rest, rest) if rest else carry)
 
 
-def on_cpu_kernel(job: Job, operands: Operands) -> Carry:
-    """A call of the CPU kernel for each window."""
-    repeat = partial(_over_windows, job, operands)
-    return _end(cpu.inside_xla(job.loop, job.cells, _start(job, operands), repeat))
+def on_kernel(job: Job, card: Card | None, operands: Operands) -> Carry:
+    """A call of the kernel for each window, on a card or else on the CPU."""
+    repeat, carry = partial(_over_windows, job, operands), _start(job, operands)
+    if card:
+        return _end(repeat(partial(gpu.take_chunk, job.loop, card), carry))
+    return _end(cpu.inside_xla(job.loop, job.cells, carry, repeat))
 
 
 def _over_windows(job: Job, operands: Operands, take: TakeChunk, carry: Carry) -> Carry:

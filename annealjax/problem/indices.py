@@ -7,7 +7,7 @@ import jax
 import numpy as np
 from jax.extend import core
 
-from annealjax import jaxprs, tracing
+from annealjax import devices, jaxprs, tracing
 from annealjax.compiler.lower import folding
 
 Known = np.ndarray | None
@@ -19,7 +19,7 @@ def index_beyond(function: tracing.Traced, dimension: int) -> int | None:
     jaxpr, search = function.program.jaxpr, _Search(dimension)
     if search.is_needed_in(jaxpr):
         fixed = function.program.fixed
-        with jax.core.eval_context():
+        with devices.at_compile_time():
             search.run(jaxpr, [*fixed, *[None] * (len(jaxpr.invars) - len(fixed))])
     return min(search.found, default=None)
 

@@ -48,7 +48,8 @@ def integers(dtype):
 
 
 def assert_same(function, *arrays):
-    for actual, expected in zip(fused(function, *arrays), in_jax(function, *arrays), strict=True):
+    results = fused(function, *arrays) + fused(function, *arrays, form="GPU thread")
+    for actual, expected in zip(results, 2 * in_jax(function, *arrays), strict=True):
         if actual.dtype.kind == "f":
             assert_within_ulps(actual, expected, 0)
         else:
@@ -63,6 +64,7 @@ def test_functions_are_within_a_few_ulp(name, dtype, x64):
     with np.errstate(all="ignore"):
         exact = TRANSCENDENTAL[name](x.astype(np.longdouble))
     assert_within_ulps(actual, exact, 4)
+    assert_within_ulps(fused(getattr(lax, name), x[::9], form="GPU thread")[0], exact[::9], 4)
     # JAX's own errors reach hundreds of ulp, so it is only held to roughly the same values.
     ordinary = abs(np.nan_to_num(exact)) < np.finfo(dtype).max / 4
     tolerance = {"rtol": 2000 * np.finfo(dtype).eps, "atol": 100 * np.finfo(dtype).tiny}
@@ -104,7 +106,16 @@ def test_exact_float_operations(dtype, x64):
         unary = [getattr(lax, name)(x) for name in EXACT]
         binary = [getattr(lax, name)(x, y) for name in [*COMPARISONS, "add", "sub", "div", "rem"]]
         rounded = [lax.round(x, method) for method in lax.RoundingMethod]
-        others = [x * y, x**3, x**-2, x**0, lax.clamp(y, x, dtype(2)), jnp.where(x > y, x, y)]
+        others = [
+            x / y < 1,
+            y / (y + y * np.finfo(dtype).eps) < 1,
+            x * y,
+            x**3,
+            x**-2,
+            x**0,
+            lax.clamp(y, x, dtype(2)),
+            jnp.where(x > y, x, y),
+        ]
         return unary, binary, rounded, others
 
     assert_same(function, *pairs(whole_range(dtype)))
@@ -169,8 +180,8 @@ def test_every_rule_is_tested():
     tested = {*TRANSCENDENTAL, *EXACT, *COMPARISONS, "erf", "erfc", "pow", "atan2", "integer_pow"}
     tested |= {"add", "sub", "mul", "div", "rem", "round", "clamp", "select_n", "and", "or", "xor"}
     tested |= {"not", "shift_left", "shift_right_logical", "shift_right_arithmetic"}
-    tested |= {"convert_element_type", "add_any", "bitcast_convert_type", "copy", "name"}
-    assert set(elementwise.RULES) - tested == {"fma", "fmuladd", "polynomial"}
+    tested |= {"convert_element_type", "add_any", "bitcast_convert_type", "copy", "name", "reshard"}
+    assert set(elementwise.RULES) - tested == {"fma", "fmuladd", "polynomial", "approximate"}
 
 
 def test_rules_without_a_rounding_of_their_own():

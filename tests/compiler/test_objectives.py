@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from jax import lax
-from kernels import fused, in_jax, loop_of
+from kernels import FORMS, fused, in_jax, loop_of
 from llvmlite import binding
 
 import annealjax as aj
@@ -82,16 +82,20 @@ PIECES = {
 }
 
 
-def assert_both_kernels_agree(function, points, **tolerances):
+def assert_all_kernels_agree(function, points, **tolerances):
     results = in_jax(function, points)
-    for rolled in (False, True):
-        for actual, expected in zip(fused(function, points, rolled=rolled), results, strict=True):
-            np.testing.assert_allclose(actual, expected, **tolerances)
+    for form in FORMS:
+        # An emulated barrier takes a fraction of a millisecond, so teams get few lanes.
+        lanes = slice({"GPU team": 7, "GPU block": 1}.get(form))
+        for actual, expected in zip(
+            fused(function, points[lanes], form=form), results, strict=True
+        ):
+            np.testing.assert_allclose(actual, expected[lanes], err_msg=form, **tolerances)
 
 
 def assert_agrees(objective, points=POINTS, tolerance=1e-11):
     function = jax.value_and_grad(objective)
-    assert_both_kernels_agree(function, points, rtol=tolerance, atol=tolerance)
+    assert_all_kernels_agree(function, points, rtol=tolerance, atol=tolerance)
 
 
 @pytest.mark.parametrize("name", PIECES)
@@ -111,7 +115,7 @@ def test_reductions_of_special_values():
         extremes = x.max(), x.min(), x.argmax(), x.argmin(), lax.cummax(x), lax.cumlogsumexp(x)
         return x.sum(), x.prod(), x @ x, jax.nn.logsumexp(x), *extremes
 
-    assert_both_kernels_agree(function, points, rtol=1e-6)
+    assert_all_kernels_agree(function, points, rtol=1e-6)
 
 
 UNARY = [
@@ -138,7 +142,7 @@ def evaluate(expression, x):
 
 @settings(max_examples=20)
 @given(EXPRESSIONS)
-def test_both_kernels_agree_with_jax_on_generated_objectives(expression):
+def test_all_kernels_agree_with_jax_on_generated_objectives(expression):
     with jax.enable_x64(True):
         assert_agrees(lambda x: jnp.sum(jnp.tanh(evaluate(expression, x))))
 

@@ -40,13 +40,16 @@ def test_passes_leave_their_input_as_it_was():
 
 
 @pytest.mark.parametrize(
-    ("rolled", "passes"),
-    [(False, ["unroll", "contract", "hoist", "pipeline"]), (True, ["roll", "contract", "share"])],
+    ("form", "passes"),
+    [
+        ("unrolled", ["unroll", "contract", "hoist", "pipeline"]),
+        ("rolled", ["roll", "contract", "share"]),
+    ],
 )
-def test_each_phase_is_dumped_and_the_code_holds_no_address(rolled, passes, tmp_path, monkeypatch):
+def test_each_phase_is_dumped_and_the_code_holds_no_address(form, passes, tmp_path, monkeypatch):
     monkeypatch.setenv("ANNEALJAX_DUMP", str(tmp_path / "dump"))
     for _ in range(2):
-        fused(function, POINTS, rolled=rolled)
+        fused(function, POINTS, form=form)
     first, second = (
         {path.name[3:]: path.read_bytes() for path in sorted(folder.iterdir())}
         for folder in (tmp_path / "dump").iterdir()

@@ -39,17 +39,20 @@ LARGE = {
 }
 
 
+@pytest.mark.parametrize("form", ["rolled", "GPU rolled", "GPU team", "GPU block"])
 @pytest.mark.parametrize("name", LARGE)
-def test_values_and_gradients(name, x64):
+def test_values_and_gradients(name, form, x64):
     function, points = jax.value_and_grad(LARGE[name]), RANDOM.normal(size=(11, 131))
-    ours = fused(function, points, rolled=True)
+    points = points[: 2 if form == "GPU block" else None]
+    ours = fused(function, points, form=form)
     for actual, expected in zip(ours, in_jax(function, points), strict=True):
         np.testing.assert_allclose(actual, expected, rtol=1e-9, atol=1e-11)
 
 
-def test_a_long_float32_sum_keeps_its_digits():
+@pytest.mark.parametrize("form", ["rolled", "GPU block"])
+def test_a_long_float32_sum_keeps_its_digits(form):
     terms = RANDOM.uniform(size=(3, 10**5)).astype(np.float32)
-    np.testing.assert_allclose(fused(jnp.sum, terms, rolled=True)[0], terms.sum(1, float), 5e-7)
+    np.testing.assert_allclose(fused(jnp.sum, terms, form=form)[0], terms.sum(1, float), 5e-7)
 
 
 def test_a_rolled_sweep_with_records_agrees_with_scan():

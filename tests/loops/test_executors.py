@@ -99,6 +99,7 @@ JOBS = """
 import jax, jax.numpy as jnp, numpy as np, annealjax as aj
 from jax.sharding import AxisType, PartitionSpec
 from annealjax.loops.executors import sharded
+from benchmarks.emulation import emulating
 
 annealer = aj.gle(step_size=0.05, energy=1)
 options = dict(replicas=47, record=dict(trace="value", every=3))
@@ -132,6 +133,10 @@ assert not placed
 for backend in ("scan", "fused"):
     np.testing.assert_allclose(results(backend), alone, atol=1e-5)
 assert placed == {tuple(enumerate([lanes] * 4)) for lanes in (36, 12)}, placed
+with emulating(None):
+    placed.clear()
+    np.testing.assert_allclose(results("fused"), alone, atol=1e-4)
+    assert len(placed) == 2
 for kind in (AxisType.Auto, AxisType.Explicit):
     placed.clear()
     with jax.set_mesh(jax.make_mesh((2,), ("data",), (kind,), devices=jax.devices()[2:])):

@@ -46,6 +46,13 @@ class Total(NamedTuple):
         return self.running.view
 
 
+class Chains(NamedTuple):
+    """Chain i is `rows[starts[i] : starts[i + 1]]`. Only rows of one chain must run in order."""
+
+    rows: np.ndarray
+    starts: np.ndarray
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """Two nested loops, which visit the elements in the rows and columns of `order`."""
@@ -59,6 +66,8 @@ class Stage:
     """What it computes, in order. Lowering leaves this to a pass."""
     loads: Mapping[Scalar, View] = field(default_factory=dict)
     """Results of earlier stages, which this one reads in place of computing them."""
+    chains: "Chains | None" = None
+    """Which rows wait for each other, if a pass has looked and any do."""
 
     @property
     def roots(self) -> list[Scalar]:

@@ -25,10 +25,13 @@ def show(program: Unrolled | Scheduled | Rolled) -> str:
 def _unrolled(scheduled: Scheduled) -> dict[str, Iterable[str]]:
     program = scheduled.program
     flag = [f"needs exact if {_name(program.needs_exact)}"] if program.needs_exact else []
+    stores = [
+        f"if {_name(x)}: {line}" for x, values in program.stores.items() for line in _stores(values)
+    ]
     return {
         "buffers": _buffers(program.buffers),
         "setup": map(_operation, scheduled.setup),
-        "step": [*map(_operation, scheduled.step), *flag, *_stores(program.updates)],
+        "step": [*map(_operation, scheduled.step), *flag, *stores, *_stores(program.updates)],
         "observation": [*map(_operation, scheduled.observation), *_stores(program.outputs)],
     }
 
@@ -55,7 +58,10 @@ def _stages(body: Stages) -> Iterator[str]:
         if isinstance(item, Repeat):
             yield f"repeat {item.counter.length} times:"
         else:
-            yield "for {} rows of {}{}:".format(*item.order.shape, ", in order" * item.in_sequence)
+            order = f", in {len(item.chains.starts) - 1} chains" if item.chains else ""
+            yield "for {} rows of {}{}:".format(
+                *item.order.shape, order or ", in order" * item.in_sequence
+            )
         inner = _stages(item.body) if isinstance(item, Repeat) else _stage(item)
         yield from (f"  {line}" for line in inner)
 

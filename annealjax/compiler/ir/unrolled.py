@@ -1,5 +1,6 @@
 """An unrolled program: one scalar operation for each number that a step computes."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from annealjax.compiler.ir.buffers import Buffer, Place
@@ -21,11 +22,16 @@ class Unrolled(NamedTuple):
     """
     outputs: dict[Place, Scalar]
     """Computed from the new state, and only at the steps that are recorded."""
+    stores: Mapping[Scalar, Mapping[Place, Scalar]] = {}
+    """More new values of the state, under the conditions on which they are stored."""
 
     @property
     def roots(self) -> list[Scalar]:
         """The scalars that every step exists to compute."""
-        return [*self.updates.values(), *filter(None, [self.needs_exact])]
+        stored = [
+            x for condition, values in self.stores.items() for x in (condition, *values.values())
+        ]
+        return [*self.updates.values(), *stored, *filter(None, [self.needs_exact])]
 
 
 class Scheduled(NamedTuple):

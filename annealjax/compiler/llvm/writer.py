@@ -2,11 +2,11 @@
 
 import abc
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
-from annealjax.compiler.ir.buffers import Buffer
+from annealjax.compiler.ir.buffers import Buffer, Place
 from annealjax.compiler.ir.scalar import BOOL, ORDERINGS, Number, Op, Scalar
 from annealjax.compiler.llvm.builder import Builder, Index
 
@@ -176,6 +176,17 @@ class Names(dict[Scalar, str]):
             return self.writer.constant(scalar.value, scalar.dtype)
         # Loading an input again at each use is cheaper than holding it in a register.
         return self.writer.load(*scalar.place)
+
+    def copy(self) -> "Names":
+        """The same names, for code that branches off here."""
+        names = Names(self.writer)
+        names.update(self)
+        return names
+
+    def store(self, values: Mapping[Place, Scalar]) -> None:
+        """Write some scalars to their places."""
+        for place, scalar in values.items():
+            self.writer.store(*place, self[scalar])
 
     def compute(self, scalars: Iterable[Scalar], exact: bool = True) -> None:
         """Write some operations. Unless `exact`, they assume that no rare case occurs."""

@@ -15,6 +15,7 @@ from annealjax.compiler.source import Source
 _TYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 # The instructions around one loop of a rolled kernel.
 _STAGE = 20
+_LARGE_PRODUCT = 64
 _MOVES = {*movement.RULES, *movement.INDICES}
 
 
@@ -28,6 +29,8 @@ class Cost:
     """About how many it takes if arrays stay in loops."""
     library_calls: float = 0
     """How many of them call the C library, one lane at a time."""
+    large_products: float = 0
+    """How many are in products that a GPU's matrix library would do better."""
     unsupported_reason: str | None = None
     """Why it cannot be compiled, if it cannot."""
 
@@ -36,6 +39,7 @@ class Cost:
         self.operations += times * other.operations
         self.instructions += times * other.instructions
         self.library_calls += times * other.library_calls
+        self.large_products += times * other.large_products
         self.unsupported_reason = self.unsupported_reason or other.unsupported_reason
 
 
@@ -117,7 +121,9 @@ def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Cost:
     if name == "dot_general":
         (summed, _), _ = equation.params["dimension_numbers"]
         length = math.prod(_type(equation.invars[0]).shape[axis] for axis in summed)
-        return Cost(2 * length * _size(equation.outvars[0]), _STAGE)
+        results = _size(equation.outvars[0])
+        operations, is_large = 2 * length * results, min(length, results) >= _LARGE_PRODUCT
+        return Cost(operations, _STAGE, large_products=operations * is_large)
     if name in reductions.RULES:
         return Cost(size * (60 if name == "cumlogsumexp" else 1), _STAGE)
     if name not in _MOVES:

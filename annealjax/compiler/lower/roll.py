@@ -1,6 +1,7 @@
 """Lowers a source to stages, for steps that are too large to unroll."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -23,12 +24,12 @@ from annealjax.compiler.source import Source
 Array = np.ndarray
 
 
-def roll(source: Source) -> Rolled:
-    """The source as stages."""
+def roll(source: Source, for_teams: bool = False) -> Rolled:
+    """The source as stages. `for_teams` does more work where that lets threads share it."""
     memory, inputs = Memory(list(source.buffers)), len(source.inputs)
 
     def stages(jaxpr: core.ClosedJaxpr, first_buffer: int) -> Stages:
-        roller = _Roller(memory)
+        roller = _Roller(memory, for_teams)
         results = roller.run(jaxpr, [roller.read(memory.whole(i)) for i in range(inputs)])
         roller.assign([memory.whole(first_buffer + i) for i in range(len(results))], results)
         return roller.body
@@ -39,6 +40,10 @@ def roll(source: Source) -> Rolled:
 
 class _Roller(Stager, Unroller):
     """The unroller's walk over equations, with each rule giving stages."""
+
+    def __init__(self, memory: Memory, for_teams: bool) -> None:
+        super().__init__(memory)
+        self.for_teams = for_teams
 
     def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
         types: list[Any] = [var.aval for var in equation.outvars]
@@ -123,8 +128,9 @@ class _Roller(Stager, Unroller):
     def accumulate(self, operation: str, value: Array, axis: int, reverse: bool) -> Array:
         result = self.copy(value)
         rows = np.moveaxis(result.elements, axis, 0)[:: -1 if reverse else 1]
-        earlier, later = View(result.buffer, rows[:-1]), View(result.buffer, rows[1:])
-        self.combine(operation, later, earlier, self.read(later, share=False))
+        for sources, targets in _accumulation(len(rows), self.for_teams):
+            earlier, later = View(result.buffer, rows[sources]), View(result.buffer, rows[targets])
+            self.combine(operation, later, earlier, self.read(later, share=False))
         return self.read(result)
 
     def loop(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
@@ -148,6 +154,19 @@ class _Roller(Stager, Unroller):
             *(self.read(self.copy(self.read(view))) for view in carried),
             *map(self.read, stacks),
         ]
+
+
+def _accumulation(length: int, in_parts: bool) -> list[tuple[Array, Array]]:
+    """Rounds of a running sum. In each, some elements in turn are added into some others.
+
+    In parts, it runs within each part, then along the parts' ends, and then carries those in.
+    """
+    index, part = np.arange(length), math.isqrt(length)
+    if not in_parts or part < 4:
+        return [(index[:-1], index[1:])]
+    inner, ends = index[index % part > 0], index[2 * part - 1 :: part]
+    rest = index[(index >= part) & (index % part < part - 1)]
+    return [(inner - 1, inner), (ends - part, ends), (rest - rest % part - 1, rest)]
 
 
 def _turning(counter: TurnCounter, reverse: bool, view: View) -> View:

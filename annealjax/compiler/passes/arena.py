@@ -1,16 +1,20 @@
 """Where a rolled program's scratch buffers lie. Reusing their memory keeps a step in the cache."""
 
+from collections.abc import Container
+
 from annealjax.compiler.ir.buffers import Role
 from annealjax.compiler.ir.rolled import Rolled, flattened
 
 
-def packed(program: Rolled, lanes: int, alignment: int) -> dict[int, range]:
+def packed(
+    program: Rolled, lanes: int, alignment: int, skipped: Container[int] = ()
+) -> dict[int, range]:
     """The bytes of each scratch buffer in use. Two overlap only if their lives do not."""
     body = [*program.step, *program.observation]
     sizes = {
         number: -(-buffer.size * lanes * buffer.dtype.itemsize // alignment) * alignment
         for number, buffer in enumerate(program.buffers)
-        if buffer.role == Role.SCRATCH
+        if buffer.role == Role.SCRATCH and number not in skipped
     }
     # A loop counts as one moment, since its buffers may carry values from turn to turn.
     uses = [

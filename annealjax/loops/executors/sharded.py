@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from annealjax import devices
 from annealjax.compiler.ir.buffers import Role
-from annealjax.loops import cache, scan, tiles
+from annealjax.loops import cache, gpu, scan, tiles
 from annealjax.loops.executors.base import Executor, Wait
 from annealjax.loops.loop import Carry, Chunk, Loop, TakeChunk, Values
 
@@ -69,6 +69,16 @@ class ShardedScanExecutor(Executor):
             return [np.asarray(leaf)[..., : self.lanes] for leaf in trace]
 
         return wait
+
+
+class GpuExecutor(ShardedScanExecutor):
+    """The GPU kernel, with a launch on each card for each chunk."""
+
+    @staticmethod
+    def chunk_function(loop: Loop, device: jax.Device) -> TakeChunk:
+        card = gpu.card_of(device)
+        assert card is not None
+        return partial(gpu.take_chunk, loop, card)
 
 
 @cache.cached

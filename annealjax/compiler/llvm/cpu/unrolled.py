@@ -48,7 +48,7 @@ class UnrolledWriter(Frame):
         self.names.compute(self.scheduled.setup, self.exact)
         self._look_ahead("%first_step")
         self.names.compute(self.pipeline.ahead, self.exact)
-        self._store_all(self.pipeline.handed)
+        self.names.store(self.pipeline.handed)
         done, last = self.label(), self.plus("%last_step", -1)
         with self.loop("%first_step", "%last_step") as (step, _):
             self._look_ahead(self.least(self.plus(step, 1), last))
@@ -60,7 +60,7 @@ class UnrolledWriter(Frame):
             if self.program.outputs:
                 with self.recording(tile, step):
                     self.names.compute(self.scheduled.observation)
-                    self._store_all(self.program.outputs)
+                    self.names.store(self.program.outputs)
         self.enter(done)
 
     def _look_ahead(self, step: Index) -> None:
@@ -76,12 +76,8 @@ class UnrolledWriter(Frame):
             if i % _BASIC_BLOCK == _BASIC_BLOCK - 1:
                 self._end_basic_block(i)
             if i in stores:
-                self._store_all(stores[i])
-        self._store_all(stores[len(step)])
-
-    def _store_all(self, values: dict[Place, Scalar]) -> None:
-        for place, scalar in values.items():
-            self.store(*place, self.names[scalar])
+                self.names.store(stores[i])
+        self.names.store(stores[len(step)])
 
     def _end_basic_block(self, number: int) -> None:
         """A branch that is never taken, though LLVM cannot tell."""

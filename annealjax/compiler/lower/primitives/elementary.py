@@ -49,8 +49,8 @@ def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
     sine = rest * _series(polynomials.sine, square, 0, 0.63)
     cosine = _series(polynomials.cosine, square, 0, 0.63)
     even = apply(Op.EQ, quadrant & 1, 0)
-    magnitude = select(even, cosine, sine) if quarter_turns else select(even, sine, cosine)
-    return _flip_sign(magnitude, (quadrant + quarter_turns) << (8 * x.dtype.itemsize - 2))
+    magnitude = select(even, cosine, -sine) if quarter_turns else select(even, sine, cosine)
+    return _flip_sign(magnitude, quadrant << (8 * x.dtype.itemsize - 2))
 
 
 def exp(x: Scalar) -> Scalar:
@@ -184,6 +184,15 @@ def remainder(x: Scalar, y: Scalar) -> Scalar:
     quotient = apply(Op.FLOOR, abs(x) / abs(y))
     rest = apply(Op.FMA, -quotient, abs(y), abs(x))
     return fallback_if(~((rest >= 0) & (rest < abs(y))), _flip_sign(rest, _bits(x)), "rem", x, y)
+
+
+def less(x: Scalar, y: Scalar) -> Scalar:
+    """x < y. Whether a quotient is below 1 is known exactly without dividing."""
+    if not (x.op == Op.DIV and x.dtype.kind == "f" and y.is_constant and y.value == 1):
+        return x < y
+    dividend, divisor = _flip_sign(x.operands[0], _bits(x.operands[1])), abs(x.operands[1])
+    # The second test fails for -∞ / ∞, which is NaN.
+    return (dividend < divisor) & (dividend + divisor >= -math.inf)
 
 
 def round_half_away(x: Scalar) -> Scalar:

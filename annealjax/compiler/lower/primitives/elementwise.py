@@ -5,7 +5,8 @@ from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
-from jax import lax
+from jax import Array, lax
+from jax.extend import core
 
 from annealjax.compiler.ir.scalar import (
     BOOL,
@@ -28,6 +29,15 @@ class Rule(NamedTuple):
     size: int = 1
     """About how many operations it adds to the program."""
     parameters: tuple[str, ...] = ()
+
+
+_approximate = core.Primitive("approximate")
+_approximate.def_abstract_eval(lambda x, function: x)
+
+
+def approximate(function: str, x: Array) -> Array:
+    """A GPU's own float32 "log2", "sqrt", "sin" or "cos", good to about 1e-6. Only it has them."""
+    return _approximate.bind(x, function=function)
 
 
 def _is_float(x: Scalar) -> bool:
@@ -114,7 +124,7 @@ LIBRARY = (
 )
 _DIRECT = (*FOLDS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.FMA)
 _SHIFTS = (Op.SHIFT_LEFT, Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC)
-_IDENTITIES = ("copy", "stop_gradient", "name")
+_IDENTITIES = ("copy", "stop_gradient", "name", "reshard")
 
 RULES: dict[str, Rule] = {
     **{op.value: Rule(partial(apply, op)) for op in _DIRECT},
@@ -122,7 +132,11 @@ RULES: dict[str, Rule] = {
     **{op.value: Rule(partial(_shift, op)) for op in _SHIFTS},
     **{op.value: Rule(partial(_extreme, op), 2) for op in (Op.MAX, Op.MIN)},
     **{name: Rule(_identity, 0) for name in _IDENTITIES},
+    "approximate": Rule(
+        lambda x, function: library(f"approximate_{function}", x), 1, ("function",)
+    ),
     "add_any": Rule(partial(apply, Op.ADD)),
+    "lt": Rule(elementary.less),
     "mul": Rule(_multiply, 1, ("out_dtype",)),
     "div": Rule(_divide, 2),
     "rem": Rule(_remainder, 15),
