@@ -1,9 +1,9 @@
-"""The host CPU, and machine code for it. LLVM loads on first use."""
+"""The host CPU, and machine code for it."""
 
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
-from annealjax.compiler.llvm import LLVM_LOCK
+from annealjax.compiler.llvm import modules
 
 if TYPE_CHECKING:
     from llvmlite.binding import TargetMachine
@@ -48,18 +48,10 @@ def host() -> Processor:
 
 def compile_object(text: str, processor: Processor) -> bytes:
     """The object code of some LLVM IR. It holds no address, so any process can load it."""
-    from llvmlite import binding
-
+    machine = _machine(processor)
     # The program is already simplified and ordered, so only LLVM's code generator runs.
-    with LLVM_LOCK, binding.parse_assembly(text, binding.create_context()) as module:
-        # LLVM's scheduler would undo that order. The option is the whole process's.
-        binding.set_option("", "-enable-misched=false")
-        try:
-            machine = _machine(processor)
-            module.triple, module.data_layout = processor.triple, str(machine.target_data)
-            return machine.emit_object(module)
-        finally:
-            binding.set_option("", "-enable-misched=true")
+    with modules.compiling(text, machine) as (module, _):
+        return machine.emit_object(module)
 
 
 class Loaded:

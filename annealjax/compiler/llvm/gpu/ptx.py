@@ -4,11 +4,14 @@ import os
 import sys
 from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from annealjax.compiler.llvm import LLVM_LOCK
+from annealjax.compiler.llvm import modules
+
+if TYPE_CHECKING:
+    from llvmlite.binding import ContextRef, ModuleRef
 
 OLDEST_CAPABILITY = 7.5
-_TRIPLE = "nvptx64-nvidia-cuda"
 
 
 @cache
@@ -26,23 +29,30 @@ def compile_ptx(text: str) -> bytes:
 
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
-    architecture, context = f"sm_{10 * OLDEST_CAPABILITY:.0f}", binding.create_context()
-    machine = binding.Target.from_triple(_TRIPLE).create_target_machine(architecture, "+ptx78")
-    with LLVM_LOCK, binding.parse_assembly(text, context) as module:
-        module.triple, module.data_layout = _TRIPLE, str(machine.target_data)
+    target = binding.Target.from_triple("nvptx64-nvidia-cuda")
+    machine = target.create_target_machine(f"sm_{10 * OLDEST_CAPABILITY:.0f}", "+ptx78")
+    with modules.compiling(text, machine) as (module, context):
         if "@__nv_" in text and (path := libdevice()):
-            library = binding.parse_bitcode(path.read_bytes(), context)
-            library.triple, library.data_layout = module.triple, module.data_layout
-            # The linker then takes only the functions that are called.
-            for each in (*library.functions, *library.global_variables):
-                if not each.is_declaration:
-                    each.linkage = "linkonce_odr"
-            module.link_in(library)
-            for each in (*module.functions, *module.global_variables):
-                if each.name != "kernel" and not each.is_declaration:
-                    each.linkage = "internal"
+            _link(module, context, path)
         options = binding.create_pipeline_tuning_options(speed_level=2)
         options.slp_vectorization = options.loop_vectorization = False
         passes = binding.create_pass_builder(machine, options)
         passes.getModulePassManager().run(module, passes)
         return machine.emit_assembly(module).encode()
+
+
+def _link(module: "ModuleRef", context: "ContextRef", path: Path) -> None:
+    """Take from a library only what the kernel calls."""
+    from llvmlite import binding
+
+    library = binding.parse_bitcode(path.read_bytes(), context)
+    library.triple, library.data_layout = module.triple, module.data_layout
+    _set_linkage(library, "linkonce_odr")
+    module.link_in(library)
+    _set_linkage(module, "internal")
+
+
+def _set_linkage(module: "ModuleRef", linkage: str) -> None:
+    for each in (*module.functions, *module.global_variables):
+        if each.name != "kernel" and not each.is_declaration:
+            each.linkage = linkage
