@@ -1,4 +1,7 @@
-"""The GPU kernel's own LLVM IR on CPU threads, with only NVIDIA's intrinsics replaced."""
+"""The GPU kernel's own LLVM IR on CPU threads, with NVIDIA's intrinsics replaced.
+
+LLVM optimises it as it does for a card. The card's rough logarithm and sine become exact ones.
+"""
 
 import ctypes
 import re
@@ -11,7 +14,9 @@ from unittest import mock
 
 import numpy as np
 from jax.experimental.buffer_callback import buffer_callback
+from llvmlite import binding
 
+from annealjax.compiler.llvm import modules
 from annealjax.compiler.llvm.cpu import processor
 from annealjax.compiler.llvm.gpu import launch
 from annealjax.compiler.llvm.gpu.kernel import GpuCompiler, GpuKernel
@@ -94,7 +99,14 @@ def _loaded(kernel: GpuKernel) -> processor.Loaded:
     declared = r"(?m)^declare .*$"
     text = "\n".join([*set(re.findall(declared, text)), re.sub(declared, "", text)])
     text += _SUPPORT.replace("KEY", str(_KEY.value))
-    return processor.Loaded(processor.compile_object(text, processor.host()), processor.host())
+    host = processor.host()
+    machine = binding.Target.from_triple(host.triple).create_target_machine(
+        host.name, host.features
+    )
+    with modules.compiling(text, machine) as (module, _):
+        modules.optimize(module, machine)
+        text = str(module)
+    return processor.Loaded(processor.compile_object(text, host), host)
 
 
 def _barrier(threads: int) -> np.ndarray:

@@ -4,6 +4,7 @@ The outcome is remembered for that card, driver, JAX and release.
 """
 
 import functools
+import re
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
@@ -22,7 +23,9 @@ from annealjax.loops.loop import Body, Carry, Chunk, Loop, Noise, Operands, Take
 from annealjax.loops.table import Row
 
 _PASSED = "passed"
-_LAYOUTS = None, Layout(1, in_shared=False), Layout(8, in_shared=True), Layout(64, in_shared=True)
+_LAYOUTS = None, Layout(1, False), Layout(8, True), Layout(32, False), Layout(64, True)
+# A card that is busy or full now may not be next time.
+_PASSING_TROUBLE = re.compile("RESOURCE_EXHAUSTED|UNAVAILABLE|out.of.memory", re.IGNORECASE)
 _LANES, _SIZE, _STEPS = 35, 18, 3
 
 
@@ -34,8 +37,7 @@ def failure(device: jax.Device) -> str | None:
         outcome = record.read_text(encoding="utf-8")
     if not outcome:
         outcome = _outcome(device)
-        # Memory that is short now may be free next time.
-        if "RESOURCE_EXHAUSTED" not in outcome:
+        if not _PASSING_TROUBLE.search(outcome):
             with suppress(OSError):
                 record.parent.mkdir(parents=True, exist_ok=True)
                 files.write_whole(record, lambda path: path.write_text(outcome, encoding="utf-8"))

@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -74,12 +74,19 @@ def _result_types(*types: Array, call: _Call) -> list[jax.core.ShapedArray]:
     return [jax.core.ShapedArray(shape, dtype, sharding=whole) for shape, dtype in state + trace]
 
 
-def _lower(platform: str, *arrays: Array, call: _Call) -> Arrays:
-    job, operands = call.job, call.operands(arrays)
-    # The arguments of a jitted function can take it to a platform other than the default.
-    if platform != call.device.platform or job.choose(operands.lanes).backend == "scan":
-        return call.on_scan(arrays)
-    return jax.tree.leaves(staged.on_kernel(job, gpu.card_of(call.device), operands))
+def _lower(platform: str, context: mlir.LoweringRuleContext, *values: Any, call: _Call) -> Any:
+    # Its arguments can take a jitted function to another platform, and exports hold no kernel.
+    is_elsewhere = (
+        platform != call.device.platform or context.module_context.lowering_parameters.for_export
+    )
+
+    def in_jax(*arrays: Array) -> Arrays:
+        job, operands = call.job, call.operands(arrays)
+        if is_elsewhere or job.choose(operands.lanes).backend == "scan":
+            return call.on_scan(arrays)
+        return jax.tree.leaves(staged.on_kernel(job, gpu.card_of(call.device), operands))
+
+    return mlir.lower_fun(in_jax)(context, *values)
 
 
 def _differentiate(arrays: Arrays, tangents: Arrays, *, call: _Call) -> tuple[Arrays, Arrays]:
@@ -126,6 +133,9 @@ def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[
         (x, axis) for x, axis in zip(arrays, axes, strict=True) if axis is not None
     )
     size, mesh_axis = example.shape[axis], jax.typeof(example).sharding.spec[axis]
+    if not size:
+        results = jax.vmap(call.on_scan, (list(axes),))(list(arrays))
+        return results, [0] * len(results)
     nodes, structure = jax.tree.flatten(call.operands(arrays), is_leaf=cells.is_per_cell)
     job, fields = call.job, len(jax.tree.leaves(call.job.loop.fields))
     batched = [
@@ -165,4 +175,4 @@ _primitive.def_abstract_eval(_result_types)
 ad.primitive_jvps[_primitive] = _differentiate
 batching.primitive_batchers[_primitive] = _batch
 for _name, _platform in {"cpu": "cpu", "cuda": "gpu", None: "other"}.items():
-    mlir.register_lowering(_primitive, mlir.lower_fun(partial(_lower, _platform)), _name)
+    mlir.register_lowering(_primitive, partial(_lower, _platform), _name)

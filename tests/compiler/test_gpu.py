@@ -15,7 +15,7 @@ import annealjax as aj
 from annealjax import devices
 from annealjax.compiler.ir.rolled import flattened
 from annealjax.compiler.llvm.gpu import kernel, launch
-from annealjax.compiler.llvm.gpu.layout import Layout
+from annealjax.compiler.llvm.gpu.layout import Layout, Memory
 from annealjax.compiler.lower.primitives import elementwise
 from annealjax.loops import choice, gpu, gpu_trial
 from benchmarks import assembly, gpu_code
@@ -71,6 +71,20 @@ def test_a_huge_angle_is_exact_in_float64_too(x64):
     for ours, scan in in_each_form(functools.partial(aj.anneal, *job, steps=2, init=init)):
         np.testing.assert_allclose(ours.value, scan.value, atol=1e-12)
         np.testing.assert_allclose(ours.best_position, scan.best_position, rtol=1e-12)
+
+
+def test_lone_threads_share_no_byte():
+    def fun(x):
+        return jnp.sum(x**2) + jnp.sum(jnp.where(jnp.roll(x > 0, 1), x, 0.0) ** 2)
+
+    program = gpu.compiler(gpu_code.loop_of(fun, np.ones(24), KSA))._rolled
+    owners, widths = {}, set()
+    for number, start in Memory.of(program, team=1).starts.items():
+        buffer = program.buffers[number]
+        widths.add(width := buffer.dtype.itemsize)
+        for byte in range(32 * buffer.size * width):
+            assert owners.setdefault(32 * start + byte, byte // width % 32) == byte // width % 32
+    assert widths == {1, 4}
 
 
 def test_few_workspaces_serve_many_lanes(monkeypatch):

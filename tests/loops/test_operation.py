@@ -111,3 +111,13 @@ def test_a_derivative_takes_scan_from_either_side_of_jit_and_vmap():
     late = jax.grad(lambda xs: jax.jit(jax.vmap(outcome))(xs)[0].sum())(jnp.ones(2))
     early = jax.vmap(jax.grad(lambda x: outcome(x)[0]))(jnp.ones(2))
     np.testing.assert_allclose([slope, *late, *early], 0.8**5, rtol=1e-6)
+
+
+def test_an_empty_batch_and_an_export():
+    def values(energy):
+        return anneal(energy).value
+
+    for function in jax.vmap(values), jax.jit(jax.vmap(values)):
+        assert function(jnp.zeros(0)).shape == (0, 5)
+    exported = jax.export.export(jax.jit(values))(1.0)
+    np.testing.assert_allclose(exported.call(0.5), values(0.5), atol=1e-5)

@@ -25,3 +25,13 @@ def compiling(text: str, machine: "TargetMachine") -> Iterator[tuple["ModuleRef"
             yield module, context
         finally:
             binding.set_option("", "-enable-misched=true")
+
+
+def optimize(module: "ModuleRef", machine: "TargetMachine") -> None:
+    """LLVM's usual passes, without vectorising."""
+    from llvmlite import binding
+
+    options = binding.create_pipeline_tuning_options(speed_level=2)
+    options.slp_vectorization = options.loop_vectorization = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)

@@ -67,7 +67,8 @@ class Frame(Writer):
         parameters += [
             f"ptr %old{i}" if i in results else f"ptr noalias readonly %buffer{i}" for i in operands
         ]
-        parameters += [*(f"ptr noalias %buffer{i}" for i in results), "ptr noalias %workspace"]
+        # Other threads write the workspace, so with `noalias` a load could pass a barrier.
+        parameters += [*(f"ptr noalias %buffer{i}" for i in results), "ptr %workspace"]
         attributes = [
             "convergent nounwind",
             '"denormal-fp-math-f32"="preserve-sign"',

@@ -78,18 +78,14 @@ class GpuCompiler:
 
     @cached_property
     def _unrolled(self) -> Scheduled:
-        scheduled = self._dump(
-            "stores.txt", conditional_stores(phases.unrolled(self.source, self._dump))
-        )
-        return self._dump(
-            "schedule.txt", scheduled._replace(step=schedule.interleaved(scheduled.step))
-        )
+        program = phases.unrolled(self.source, self._dump)
+        program = self._dump("stores.txt", conditional_stores(program))
+        return self._dump("order.txt", program._replace(step=schedule.interleaved(program.step)))
 
     @cached_property
     def _rolled(self) -> Rolled:
-        return self._dump(
-            "chains.txt", find_chains(phases.rolled(self.source, self._dump, for_teams=True))
-        )
+        program = phases.rolled(self.source, self._dump, for_teams=True)
+        return self._dump("chains.txt", find_chains(program))
 
     def _unrolled_kernel(self) -> GpuKernel:
         writer = unrolled.UnrolledWriter(self._unrolled)

@@ -66,10 +66,16 @@ class Memory(NamedTuple):
         """The scratch buffers packed together, and then the state."""
         own = {i: b for i, b in enumerate(program.buffers) if b.role in (Role.STATE, Role.SCRATCH)}
         small = {i for i, buffer in own.items() if team == 1 and buffer.size <= _MOST_IN_REGISTERS}
-        places = arena.packed(program, lanes=1, alignment=8, skipped=small)
-        starts = {number: place.start for number, place in places.items()}
-        size = max([0, *(place.stop for place in places.values())])
-        for number in (i for i, b in own.items() if b.role == Role.STATE and i not in small):
+        # Lone threads interleave their elements and never wait for each other. Were memory
+        # reused for elements of another width, one thread's would lie on another's.
+        widths = {i: own[i].dtype.itemsize if team == 1 else 0 for i in own if i not in small}
+        starts, size = dict[int, int](), 0
+        for width in sorted(set(widths.values())):
+            skipped = {i for i in own if widths.get(i) != width}
+            places = arena.packed(program, lanes=1, alignment=8, skipped=skipped)
+            starts |= {number: size + place.start for number, place in places.items()}
+            size += max([0, *(place.stop for place in places.values())])
+        for number in (i for i in widths if own[i].role == Role.STATE):
             starts[number] = size
             size += -(-own[number].size * own[number].dtype.itemsize // 8) * 8
         # The teams of one warp then start in different banks.

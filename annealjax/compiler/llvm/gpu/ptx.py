@@ -34,10 +34,7 @@ def compile_ptx(text: str) -> bytes:
     with modules.compiling(text, machine) as (module, context):
         if "@__nv_" in text and (path := libdevice()):
             _link(module, context, path)
-        options = binding.create_pipeline_tuning_options(speed_level=2)
-        options.slp_vectorization = options.loop_vectorization = False
-        passes = binding.create_pass_builder(machine, options)
-        passes.getModulePassManager().run(module, passes)
+        modules.optimize(module, machine)
         return machine.emit_assembly(module).encode()
 
 

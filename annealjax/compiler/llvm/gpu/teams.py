@@ -24,6 +24,7 @@ class TeamWriter(Frame):
         self.member: Index = 0
         """The thread's number within its team."""
         self._homes: dict[int, tuple[str, int]] = {}
+        """Each buffer's first element, and the distance in elements to the next."""
 
     @property
     def block_bytes(self) -> int:
@@ -90,14 +91,13 @@ class TeamWriter(Frame):
                 f"getelementptr i8, ptr %workspace, i64 {self.wide_offset(block, self.block_bytes)}"
             )
         for number, start in self.memory.starts.items():
-            # Lone threads interleave their elements, so that a warp reads adjacent words.
-            stride, spacing = (
-                (WARP, self.buffers[number].dtype.itemsize)
-                if self.team == 1
-                else (1, self.memory.size)
-            )
-            first = self.plus(self.times(seat, spacing), start * stride)
-            self._homes[number] = self.offset(base, "i8", first), stride
+            if self.team == 1:
+                # A buffer is (elements, threads), so that a warp reads adjacent words.
+                own = self.times(seat, self.buffers[number].dtype.itemsize)
+                self._homes[number] = self.offset(base, "i8", self.plus(own, start * WARP)), WARP
+            else:
+                own = self.times(seat, self.memory.size)
+                self._homes[number] = self.offset(base, "i8", self.plus(own, start)), 1
         self._homes |= {i: (self.variable(self.buffers[i]), 1) for i in self.memory.in_registers}
         self._homes |= {i: (self.table(data), 1) for i, data in self.program.literals.items()}
 
