@@ -24,15 +24,20 @@ class Processor(NamedTuple):
     @property
     def vector_bytes(self) -> int:
         """The width of a register: AVX-512, AVX2 or NEON."""
-        features = self.features.split(",")
+        features = _listed(self.features)
         return 64 if "+avx512f" in features else 32 if "+avx2" in features else 16
 
     @property
     def unsupported_reason(self) -> str | None:
         """Why the kernel cannot run here, if it cannot."""
-        if self.architecture == "aarch64" or {"+avx2", "+fma"} <= set(self.features.split(",")):
+        if self.architecture == "aarch64" or {"+avx2", "+fma"} <= _listed(self.features):
             return None
         return "this processor has neither AVX2 nor NEON"
+
+
+@cache
+def _listed(features: str) -> frozenset[str]:
+    return frozenset(features.split(","))
 
 
 @cache
