@@ -45,7 +45,8 @@ def _moving(rank: int, source: int, target: int) -> tuple[int, ...]:
 
 def cyclic(values: Values, width: int) -> Values:
     """Values of shape (..., cells), repeated so that any tile's cells are adjacent."""
-    return values.take(np.arange(values.shape[-1] + width), axis=-1, mode="wrap")
+    start = values[..., np.arange(width) % values.shape[-1]]
+    return values.__array_namespace__().concat([values, start], axis=-1)
 
 
 def zeros(buffers: Sequence[Buffer], leading: tuple[int, ...], width: int) -> list[np.ndarray]:

@@ -193,7 +193,7 @@ def test_the_kernel_compiles_for_neon():
     neon = Processor("aarch64-unknown-linux-gnu", "generic", "+neon")
     loop = loop_of(jax.value_and_grad(aj.objectives.ackley), np.float32(POINTS))
     text = UnrolledWriter(pipeline(phases.unrolled(loop.source, Dump("cpu")), 16), 4, True).render(
-        "aarch64"
+        neon
     )
     machine = binding.Target.from_triple(neon.triple).create_target_machine(features=neon.features)
     assert "fmla\tv" in machine.emit_assembly(binding.parse_assembly(text))

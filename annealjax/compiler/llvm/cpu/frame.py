@@ -20,6 +20,7 @@ import numpy as np
 
 from annealjax.compiler.ir.buffers import Buffer, Role
 from annealjax.compiler.llvm.builder import Index
+from annealjax.compiler.llvm.cpu.processor import Processor
 from annealjax.compiler.llvm.writer import Writer, c_name, element_type
 
 POINTERS = ("buffers", "tables", "slots", "needs_exact")
@@ -32,6 +33,7 @@ class Frame(Writer):
     def __init__(self, buffers: Sequence[Buffer], width: int) -> None:
         super().__init__(buffers, width)
         self.pointers: dict[int, str] = {}
+        self._store = "store"
         self._cycle: Index = 0
         self._first_cell: Index = 0
 
@@ -43,13 +45,16 @@ class Frame(Writer):
     def write_steps(self, tile: str) -> None:
         """Take one tile through the steps."""
 
-    def render(self, architecture: str) -> str:
+    def render(self, processor: Processor) -> str:
         """The LLVM IR of the kernel."""
+        if processor.vector_bytes == 32:
+            # LLVM would make masked stores of selections, and AMD's AVX2 takes long over those.
+            self._store = "store volatile"
         self.begin("entry")
         self._cycle = self.plus("%cells", self.width)
         with (
             self.workspace(),
-            self._flushing_subnormals(architecture),
+            self._flushing_subnormals(processor.architecture),
             self.loop("%first_tile", "%last_tile") as (tile, _),
         ):
             self._first_cell = self.indices("urem", self.times(tile, self.width), "%cells")
@@ -89,7 +94,7 @@ class Frame(Writer):
     def store(self, buffer: int, element: Index, value: str) -> None:
         dtype = self.buffers[buffer].dtype
         stored = f"{self.stored_kind(dtype)} {self.to_stored(value, dtype)}"
-        self.lines.append(f"store {stored}, ptr {self._address(buffer, element)}, align 1")
+        self.lines.append(f"{self._store} {stored}, ptr {self._address(buffer, element)}, align 1")
 
     def library(self, function: str, dtype: np.dtype, operands: Sequence[str]) -> str:
         symbol, kind = c_name(function, dtype), self.kind(dtype)

@@ -60,7 +60,7 @@ class CpuKernel:
             else RolledWriter(self.program, self.width)
         )
         name = "exact" if exact else "kernel"
-        text = self._dump(f"{name}.ll", writer.render(self.processor.architecture))
+        text = self._dump(f"{name}.ll", writer.render(self.processor))
         code = Loaded(self._dump(f"{name}.o", compile_object(text, self.processor)), self.processor)
         return _Function(_SIGNATURE(code.address("kernel")), bytes(writer.tables), code)
 
