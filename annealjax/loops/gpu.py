@@ -46,22 +46,16 @@ def compiler(loop: Loop) -> GpuCompiler:
 def take_chunk(loop: Loop, card: Card, chunk: Chunk, carry: Carry) -> Carry:
     """Take one card's lanes through some steps, with the kernel that suits so many."""
     kernels = compiler(loop)
-    return take_chunk_with(
-        kernels.kernel(kernels.choose(len(chunk.cell_of_lane), card)), loop, chunk, carry
-    )
+    layout = kernels.choose(len(chunk.cell_of_lane), card)
+    return take_chunk_with(kernels.kernel(layout), loop, chunk, carry)
 
 
 def take_chunk_with(kernel: GpuKernel, loop: Loop, chunk: Chunk, carry: Carry) -> Carry:
     """The same with a given kernel."""
-    arrays, lanes = (
-        [*carry.state, *chunk.constants, *chunk.table, *carry.trace],
-        len(chunk.cell_of_lane),
-    )
+    arrays = [*carry.state, *chunk.constants, *chunk.table, *carry.trace]
     varied = [x for x, buffer in zip(arrays, loop.source.buffers, strict=True) if buffer.varied]
-    cells, spare_slot = (
-        varied[0].shape[-1] if varied else 1,
-        len(carry.trace[0]) - 1 if carry.trace else 0,
-    )
+    lanes, cells = len(chunk.cell_of_lane), varied[0].shape[-1] if varied else 1
+    spare_slot = len(carry.trace[0]) - 1 if carry.trace else 0
     sizes = jnp.array([chunk.first_row, chunk.last_row, lanes, cells, spare_slot], np.int32)
     header = [sizes, chunk.slots, chunk.cell_of_lane, np.frombuffer(kernel.tables, np.uint8)]
     (read, changed), blocks = frame.passed(loop.source.buffers), kernel.thread_blocks(lanes)

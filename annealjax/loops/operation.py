@@ -129,10 +129,9 @@ class _Batched(NamedTuple):
 
 def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[Arrays, list[int]]:
     """Each lane becomes `size` neighbouring lanes, and each cell as many cells."""
-    example, axis = next(
-        (x, axis) for x, axis in zip(arrays, axes, strict=True) if axis is not None
-    )
-    size, mesh_axis = example.shape[axis], jax.typeof(example).sharding.spec[axis]
+    example = next(i for i, axis in enumerate(axes) if axis is not None)
+    kind, axis = jax.typeof(arrays[example]), axes[example]
+    size, mesh_axis = kind.shape[axis], kind.sharding.spec[axis]
     if not size:
         results = jax.vmap(call.on_scan, (list(axes),))(list(arrays))
         return results, [0] * len(results)
@@ -153,9 +152,8 @@ def _batch(arrays: Arrays, axes: Sequence[int | None], *, call: _Call) -> tuple[
     ]
     operands = jax.tree.unflatten(structure, nodes)
     wider = job._replace(loop=Loop.of(job.loop.body, operands), cells=job.cells * size)
-    results = _Call(wider, jax.tree.structure(operands), call.device, on_scan, call.choices).bind(
-        wide
-    )
+    widened = _Call(wider, jax.tree.structure(operands), call.device, on_scan, call.choices)
+    results = widened.bind(wide)
     split = [devices.on_explicit_mesh(_split(x, size), last_axis=mesh_axis) for x in results]
     return split, [x.ndim for x in results]
 

@@ -17,7 +17,7 @@ from annealjax.compiler.ir.rolled import flattened
 from annealjax.compiler.llvm.gpu import kernel, launch
 from annealjax.compiler.llvm.gpu.layout import Layout, Memory
 from annealjax.compiler.lower.primitives import elementwise
-from annealjax.loops import choice, gpu, gpu_trial
+from annealjax.loops import cache, choice, gpu, gpu_trial
 from benchmarks import assembly, gpu_code
 from benchmarks.emulation import H100, T4, emulating
 from benchmarks.workloads import LARGER_WORKLOADS, WORKLOADS
@@ -222,6 +222,19 @@ def test_scan_keeps_float32_in_products_unless_told_otherwise(platform, asked, u
     products = re.findall(r"dot_general.*", text)
     assert len(products) >= 5 and all(f"[{used}, {used}]" in each for each in products)
     assert "custom_call" not in text
+
+
+def test_setting_the_precision_changes_no_value_or_slope(monkeypatch):
+    def outcome(scale):
+        job = lambda x: jnp.sum((scale * np.eye(3)[::-1] @ x) ** 2), START, KSA
+        return aj.anneal(*job, steps=5, replicas=2, backend="scan").value.sum()
+
+    expected = jax.value_and_grad(outcome)(1.5)
+    monkeypatch.setattr(
+        devices, "local", lambda: (SimpleNamespace(platform="tpu", memory_stats=dict),)
+    )
+    cache.clear()
+    np.testing.assert_allclose(jax.value_and_grad(outcome)(1.5), expected, rtol=1e-5)
 
 
 @needs_assembler

@@ -313,7 +313,7 @@ import sys, jax
 before = dict(jax.config.values)
 import annealjax as aj
 aj.anneal(lambda x: x * x, 1.0, aj.sa(step_size=0.1, energy=1), steps=1)
-assert not {"matplotlib", "xarray", "typer", "pydantic"} & set(sys.modules)
+assert not {"matplotlib", "xarray", "typer", "pydantic", "scipy.sparse"} & set(sys.modules)
 assert before.items() <= jax.config.values.items()
 """
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,7 +3,6 @@
 import dataclasses
 
 import numpy as np
-from scipy import sparse
 
 from annealjax.compiler.ir import rolled
 from annealjax.compiler.ir.rolled import Chains, Rolled, Stage
@@ -20,8 +19,12 @@ def find_chains(program: Rolled) -> Rolled:
 def _with_chains(stage: Stage) -> Stage:
     if not stage.in_sequence:
         return stage
-    height = len(stage.order)
-    count, chain_of_row = sparse.csgraph.connected_components(_links(stage), directed=False)
+    # Imported here, since a run on a CPU would otherwise wait for it.
+    from scipy.sparse import coo_array, csgraph
+
+    height, (rows, others) = len(stage.order), _links(stage)
+    graph = coo_array((np.ones(len(rows), bool), (rows, others)), shape=(height, height))
+    count, chain_of_row = csgraph.connected_components(graph, directed=False)
     if count == height:
         return stage
     starts = np.append(0, np.bincount(chain_of_row).cumsum())
@@ -30,7 +33,7 @@ def _with_chains(stage: Stage) -> Stage:
     )
 
 
-def _links(stage: Stage) -> sparse.coo_array:
+def _links(stage: Stage) -> np.ndarray:
     """Each row is linked to the last row that writes an element which it reads or writes."""
     height, links = len(stage.order), []
     for _, target in stage.stores:
@@ -40,5 +43,4 @@ def _links(stage: Stage) -> sparse.coo_array:
         links += [
             np.stack([np.arange(height), writer[each]])[:, writer[each] >= 0] for each in touched
         ]
-    pairs = np.hstack(links)
-    return sparse.coo_array((np.ones(pairs.shape[1], bool), tuple(pairs)), shape=(height, height))
+    return np.hstack(links)
