@@ -111,7 +111,7 @@ def test_exact_float_operations(dtype, x64):
             y / (y + y * np.finfo(dtype).eps) < 1,
             x * y,
             x**3,
-            x**-2,
+            jnp.where(abs(x) < np.finfo(dtype).tiny ** 0.5, 1, x) ** -2,
             x**0,
             lax.clamp(y, x, dtype(2)),
             jnp.where(x > y, x, y),
@@ -119,6 +119,9 @@ def test_exact_float_operations(dtype, x64):
         return unary, binary, rounded, others
 
     assert_same(function, *pairs(whole_range(dtype)))
+    # A subnormal square is flushed on a CPU. A GPU keeps it in float64, and the emulation may.
+    squares = (lambda x: x**-2), whole_range(dtype)
+    assert_within_ulps(fused(*squares)[0], in_jax(*squares)[0], 0)
 
 
 @pytest.mark.parametrize("dtype", INTEGERS)
