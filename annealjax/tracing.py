@@ -82,7 +82,7 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
         for value, kept in zip(closed.consts, fixed, strict=True)
     )
     jaxpr = _without_constants(closed.jaxpr)
-    fingerprint = _fingerprint_jaxpr(jaxpr), _fingerprint(fixed)
+    fingerprint = _fingerprint_jaxpr(jaxpr), fingerprint_of(fixed)
     return Traced(Program(fingerprint, jax.tree.structure(shapes), jaxpr, fixed), data)
 
 
@@ -103,7 +103,7 @@ def digest(tree: Any) -> str:
         if is_function(leaf):
             leaf = leaf.program.fingerprint, digest(leaf.data)
         elif eqx.is_array(leaf):
-            *leaf, content = _fingerprint(leaf)
+            *leaf, content = fingerprint_of(leaf)
             checksum.update(content)
         checksum.update(stable_repr(leaf).encode())
     return checksum.hexdigest()[:32]
@@ -142,25 +142,26 @@ def _fingerprint_jaxpr(jaxpr: core.Jaxpr) -> Hashable:
 
     def atom(value: Any) -> Hashable:
         if isinstance(value, core.Literal):
-            return _fingerprint(np.asarray(value.val)), value.aval
+            return fingerprint_of(np.asarray(value.val)), value.aval
         return numbers.setdefault(value, len(numbers))
 
     def equation(eqn: core.JaxprEqn) -> Hashable:
         parameters = [item for item in eqn.params.items() if item[0] not in _RULE_PARAMETERS]
         variables = tuple(map(atom, [*eqn.invars, *eqn.outvars]))
-        return eqn.primitive.name, variables, _fingerprint(parameters)
+        return eqn.primitive.name, variables, fingerprint_of(parameters)
 
     inputs = tuple((atom(var), var.aval) for var in [*jaxpr.constvars, *jaxpr.invars])
     return inputs, tuple(map(equation, jaxpr.eqns)), tuple(map(atom, jaxpr.outvars))
 
 
-def _fingerprint(value: Any) -> Any:
+def fingerprint_of(value: Any) -> Any:
+    """Equal for jaxprs, arrays and lists of them that hold or compute the same."""
     if value is None or type(value) in (str, int, bool):
         return value
     if isinstance(value, tuple | list):
-        return tuple(map(_fingerprint, value))
+        return tuple(map(fingerprint_of, value))
     if isinstance(value, core.ClosedJaxpr):
-        return _fingerprint_jaxpr(value.jaxpr), _fingerprint(value.consts)
+        return _fingerprint_jaxpr(value.jaxpr), fingerprint_of(value.consts)
     if isinstance(value, core.Jaxpr):
         return _fingerprint_jaxpr(value)
     if eqx.is_array(value) and not is_traced(value):

@@ -1,14 +1,15 @@
 """Equations whose inputs are all known are computed while compiling."""
 
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from functools import lru_cache, partial
 from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 
-from annealjax import jaxprs
+from annealjax import jaxprs, tracing
 from annealjax.compiler.ir.scalar import FOLDS, Op
 from annealjax.compiler.lower.primitives import movement
 
@@ -26,8 +27,24 @@ def evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
     shortcut = _in_numpy(equation) if all(isinstance(x, np.ndarray) for x in inputs) else None
     with np.errstate(all="ignore"):
         results = jaxprs.listed(equation, shortcut(*inputs)) if shortcut else None
+    if not results and equation.primitive.name == "scan":
+        key = tracing.fingerprint_of([list(equation.params.items()), inputs])
+        results = _loop_results(_KnownLoop(key, equation, inputs))
     results = results or jaxprs.bind(equation, *inputs)
     return [concrete(x, var.aval) for x, var in zip(results, equation.outvars, strict=True)]
+
+
+@dataclass(frozen=True)
+class _KnownLoop:
+    fingerprint: Hashable
+    equation: core.JaxprEqn = field(compare=False)
+    inputs: list[Array] = field(compare=False)
+
+
+@lru_cache(maxsize=16)
+def _loop_results(loop: _KnownLoop) -> list[Array]:
+    """JAX would compile an equal loop anew for each program that has one, and keep the code."""
+    return jaxprs.bind(loop.equation, *loop.inputs)
 
 
 def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
