@@ -57,6 +57,9 @@ class _Search:
             return self.run(jaxprs.callee(equation), inputs)
         if name == "scan":
             self._first_turns(equation, inputs)
+        elif name in ("cond", "while"):
+            for body in equation.params.get("branches") or [equation.params["body_jaxpr"]]:
+                self.run(body, [None] * len(body.in_avals))
         elif self._reads_a_vector(equation) and inputs[1] is not None:
             self.found.update(inputs[1][inputs[1] >= self.dimension].tolist())
         return [None] * len(equation.outvars)

@@ -207,3 +207,15 @@ COOLING, ADAPTIVE = aj.gle(step_size=1, energy=1), aj.iaksa(step_size=1, tempera
 def test_bad_input_is_named(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    "fun",
+    [
+        lambda x: jax.lax.cond(x[0] > -1, lambda: x[1], lambda: x[0]),
+        lambda x: jax.lax.while_loop(lambda y: y < 1, lambda y: y + 1 + x[1], x[0]),
+    ],
+)
+def test_a_second_coordinate_is_noticed_in_branches_and_loops(fun):
+    with pytest.raises(ValueError, match="more than one coordinate"):
+        theory.on_grid(fun, (0, 1), points=3)
