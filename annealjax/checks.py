@@ -56,6 +56,11 @@ def positive(name: str, value: Any) -> Any:
     return array
 
 
+def positive_or_none(name: str, value: Any) -> Any:
+    """The same for a number that may be left out."""
+    return None if value is None else positive(name, value)
+
+
 def non_negative(name: str, value: Any) -> Any:
     """One number that is zero or more, as an array."""
     array = finite(name, value)

@@ -28,6 +28,23 @@ def equations(jaxpr: core.Jaxpr) -> Iterator[core.JaxprEqn]:
             yield from equations(inner)
 
 
+def rewritten(value: Any, change: Callable[[core.JaxprEqn], core.JaxprEqn]) -> Any:
+    """A jaxpr, or any parameter of an equation, with each equation in it changed."""
+
+    def changed(equation: core.JaxprEqn) -> core.JaxprEqn:
+        parameters = {name: rewritten(each, change) for name, each in equation.params.items()}
+        return change(equation.replace(params=parameters))
+
+    if isinstance(value, core.Jaxpr):
+        return value.replace(eqns=list(map(changed, value.eqns)))
+    if isinstance(value, core.ClosedJaxpr):
+        return value.map_jaxpr(lambda jaxpr: rewritten(jaxpr, change))
+    kinds = core.Jaxpr, core.ClosedJaxpr
+    if isinstance(value, tuple) and any(isinstance(each, kinds) for each in value):
+        return getattr(value, "_make", tuple)(rewritten(each, change) for each in value)
+    return value
+
+
 def bind(equation: core.JaxprEqn, *inputs: Any) -> list[Any]:
     """The results of an equation, as JAX computes them."""
     primitive = equation.primitive

@@ -2,11 +2,13 @@
 would compute in TF32 and a TPU in bfloat16."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 from jax import lax
 from jax.extend import core
+
+from annealjax import jaxprs
 
 Inputs = TypeVar("Inputs")
 Result = TypeVar("Result")
@@ -20,28 +22,14 @@ def full(function: Callable[[Inputs], Result]) -> Callable[[Inputs], Result]:
     def precise(inputs: Inputs) -> Result:
         closed, shapes = jax.make_jaxpr(function, return_shape=True)(inputs)
         results = jax.core.eval_jaxpr(
-            _raised(closed.jaxpr), closed.consts, *jax.tree.leaves(inputs)
+            jaxprs.rewritten(closed.jaxpr, _raised), closed.consts, *jax.tree.leaves(inputs)
         )
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
     return precise
 
 
-def _raised(value: Any) -> Any:
-    """A jaxpr, or any parameter of an equation, with its products' precision set."""
-    if isinstance(value, core.Jaxpr):
-        return value.replace(eqns=list(map(_equation, value.eqns)))
-    if isinstance(value, core.ClosedJaxpr):
-        return value.map_jaxpr(_raised)
-    if isinstance(value, tuple) and any(
-        isinstance(x, core.Jaxpr | core.ClosedJaxpr) for x in value
-    ):
-        return getattr(value, "_make", tuple)(map(_raised, value))
-    return value
-
-
-def _equation(equation: core.JaxprEqn) -> core.JaxprEqn:
-    parameters = {name: _raised(value) for name, value in equation.params.items()}
-    if equation.primitive.name in _PRODUCTS and parameters["precision"] is None:
-        parameters["precision"] = lax.Precision.HIGHEST, lax.Precision.HIGHEST
-    return equation.replace(params=parameters)
+def _raised(equation: core.JaxprEqn) -> core.JaxprEqn:
+    if equation.primitive.name not in _PRODUCTS or equation.params["precision"] is not None:
+        return equation
+    return equation.replace(params=equation.params | {"precision": (lax.Precision.HIGHEST,) * 2})

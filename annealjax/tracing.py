@@ -51,6 +51,13 @@ class Traced(eqx.Module):
         return jax.tree.unflatten(program.out_tree, outputs)
 
     @property
+    def shapes(self) -> Any:
+        """The shapes of its results."""
+        types: list[Any] = [atom.aval for atom in self.program.jaxpr.outvars]
+        shaped = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types]
+        return jax.tree.unflatten(self.program.out_tree, shaped)
+
+    @property
     def has_custom_derivatives(self) -> bool:
         """Whether differentiating runs rules that the fingerprint cannot see."""
         return any(

@@ -118,7 +118,7 @@ def check_alpine_sweep(steps: int) -> bool:
     """The generalized rows of the Alpine study, on the backend that `auto` picks."""
     axes = {"matrix": ["A1", "A2", "A3", "A4"], "energy": np.geomspace(0.03, 5, 14)}
     axes["strength"] = np.geomspace(0.03, 10, 14)
-    annealer, seconds = aj.gle(step_size=0.02, speed=3, energy=1), []
+    annealer, seconds = aj.gle(step_size=0.02, speed=3, energy=1, start_temperature=5), []
     options = {"steps": steps, "replicas": 20, "success": {"within": 2}, "progress": False}
     for _ in range(2):
         started = time.perf_counter()

@@ -21,7 +21,7 @@ CHOI = {
     "bounds": (-np.pi, np.pi),
 }
 IN_REGION, NEAR_MINIMUM = {"within": 2.0}, {"below": -10.2, "on": "best_value"}
-POOR = aj.gle(step_size=0.02, speed=3, energy=1, strength=4)
+POOR = aj.gle(step_size=0.02, speed=3, energy=1, start_temperature=5, strength=4)
 SEEDS, RUNS, FRESH = range(5), 1920, 2000
 # Random search and TPE look this far to either side of the start, in `tune`'s own coordinates.
 REACHES = (1.5, 3.0)
@@ -133,7 +133,9 @@ def main() -> None:
     # A tenth of the usual steps, since at 50,000 the named matrices already always succeed.
     rows = [
         learned_against_named("Alpine-12", ALPINE | {"steps": 5000}, IN_REGION, POOR),
-        learned_against_named("U₀ in 6-D", CHOI, NEAR_MINIMUM, aj.gle(step_size=0.1, energy=1)),
+        learned_against_named(
+            "U₀ in 6-D", CHOI, NEAR_MINIMUM, aj.gle(step_size=0.1, energy=1, start_temperature=5)
+        ),
     ]
     timing.print_table(["landscape", "best named matrix", "its success", "learned"], rows)
     compare_searches()

@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 
+from annealjax.engine import user_parts
 from annealjax.engine.record import Record, Recorder, Snapshot
 from annealjax.engine.replica import Simulation
 from annealjax.loops import cells
@@ -42,7 +43,8 @@ def simulation_of(
 ) -> Simulation:
     """The problem with its functions traced."""
     check_annealer(annealer)
-    annealer = annealer.prepared(layout.dtype)
+    prepared, has_walls = annealer.prepared(layout.dtype), problem.bounds is not None
+    annealer = user_parts.traced(prepared, layout.dimension, layout.dtype, has_walls)
     return Simulation(
         annealer,
         Objective.of(problem.fun, layout, problem.args),

@@ -12,6 +12,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks, tracing
+from annealjax.problem import indices
 from annealjax.problem.positions import Layout
 
 
@@ -125,7 +126,10 @@ class Recorder(eqx.Module):
         """Trace the record's functions on snapshots shaped like `example()`."""
 
         def traced(name: str, function: Callable[[Snapshot], Any]) -> tracing.Traced:
-            return tracing.trace(name, lambda flat: function(_shaped(flat, layout)), example())
+            flat = example()
+            program = tracing.trace(name, lambda flat: function(_shaped(flat, layout)), flat)
+            indices.check(name, program, flat)
+            return program
 
         hit = record.first_hit
         return cls(
@@ -201,4 +205,13 @@ def _observation(trace: Any) -> Callable[[Snapshot], Any]:
 
     if isinstance(trace, numbers.Number) and trace is not True:
         raise TypeError(f"trace says what to trace, not how often: try trace=True, every={trace}")
-    return lambda snapshot: eqx.filter(observe(snapshot), eqx.is_array_like)
+    return lambda snapshot: jax.tree.map(
+        _storable, eqx.filter(observe(snapshot), eqx.is_array_like)
+    )
+
+
+def _storable(leaf: Any) -> Any:
+    """NumPy's files and netCDF have no bfloat16 or 8-bit floats, and float32 holds them exactly."""
+    dtype = jnp.result_type(leaf)
+    is_foreign = jnp.issubdtype(dtype, jnp.floating) and not np.issubdtype(dtype, np.floating)
+    return leaf.astype(np.float32) if is_foreign else leaf

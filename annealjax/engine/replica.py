@@ -11,12 +11,12 @@ import numpy as np
 from jax import Array
 
 from annealjax import noise
-from annealjax.engine.divergence import Budget, Point
+from annealjax.engine.divergence import Budget, Move, Point
 from annealjax.engine.record import Recorder, Snapshot, Tally
 from annealjax.loops.loop import Body, Noise
 from annealjax.loops.table import Row
 from annealjax.methods import Constant, Logarithmic
-from annealjax.methods.annealer import Annealer, Coefficients
+from annealjax.methods.annealer import Annealer, AnnealerState, Coefficients
 from annealjax.problem.bounds import Walls, bounce
 from annealjax.problem.objective import Objective
 
@@ -25,6 +25,8 @@ class Replica(NamedTuple):
     """Everything that one replica carries from step to step."""
 
     point: Point
+    residual: Array
+    """What rounding has kept out of the position, and the next step makes up."""
     best_position: Array
     best_value: Array
     diverged_step: Array
@@ -36,6 +38,16 @@ class Replica(NamedTuple):
     def is_sound(self) -> Array:
         """Whether it has not diverged."""
         return self.diverged_step < 0
+
+
+class Proposal(NamedTuple):
+    """Where a step leads."""
+
+    point: Point
+    residual: Array
+    move: Move
+    is_taken: Array
+    """If not, the replica stayed where it was."""
 
 
 class StepValues(NamedTuple):
@@ -85,10 +97,11 @@ class Simulation(eqx.Module):
         point = Point(position, value, gradient, state._replace(dynamics=state.dynamics | given))
         replica = Replica(
             point=point,
+            residual=jnp.zeros_like(position),
             best_position=position,
             best_value=value,
             diverged_step=jnp.where(sound, jnp.int32(-1), jnp.int32(0)),
-            budget=Budget.at_start(self.annealer, point),
+            budget=Budget.at_start(self.annealer, point, self.walls is not None),
             key=key,
             tally=Tally(),
         )
@@ -102,16 +115,15 @@ class Simulation(eqx.Module):
     def step(self, row: Row[StepValues], replica: Replica, draw: noise.Pairs) -> Replica:
         """Move, evaluate, and keep the new point if it is sound. `draw` is this step's noise."""
         running = replica.is_sound()
-        point, moved = self.propose(row, replica, draw, running)
-        temperature = row.values.coefficients.temperature
-        budget = replica.budget.heated(
-            self.annealer, temperature, replica.point, replica.best_value
-        )
-        plausible = budget.covers(self.annealer, row.step, point, replica.best_value)
-        sound = moved & plausible
+        point, residual, move, is_taken = self.propose(row, replica, draw, running)
+        temperature, best = row.values.coefficients.temperature, replica.best_value
+        budget = replica.budget.after(self.annealer, temperature, move, best)
+        sound = is_taken & budget.covers(self.annealer, row.step, move, best)
         better = sound & (point.value < replica.best_value)
         replica = replica._replace(
-            point=_where(sound, point, replica.point),
+            # Nothing uses the gradient or the residual of a replica that has stopped.
+            point=_where(sound, point, replica.point)._replace(gradient=point.gradient),
+            residual=residual,
             best_position=jnp.where(better, point.position, replica.best_position),
             best_value=jnp.where(better, point.value, replica.best_value),
             diverged_step=jnp.where(running & ~sound, row.step + 1, replica.diverged_step),
@@ -122,20 +134,34 @@ class Simulation(eqx.Module):
 
     def propose(
         self, row: Row[StepValues], replica: Replica, draw: noise.Pairs, running: Array
-    ) -> tuple[Point, Array]:
-        """The next point, and whether the replica could move to it."""
+    ) -> Proposal:
+        """The next point."""
         position, value, gradient, state = replica.point
         normals = noise.interleave(draw, self.annealer.dynamics.noise_shape(position.shape))
         displacement, state = self.annealer.step(
             row.values.coefficients, state, value, gradient, normals
         )
+        # Kahan's sum, so that steps below the spacing of floats add up.
+        owed = displacement + replica.residual
+        target = position + owed
+        residual = jax.lax.stop_gradient(owed - (target - position))
         # The objective never sees a runaway position, which could be slow or out of bounds.
-        target = position + displacement
-        moves = running & jnp.isfinite(target.sum())
-        position, state = bounce(
-            self.walls, self.annealer, jnp.where(moves, target, position), state
+        is_taken = running & jnp.isfinite(target.sum())
+        reached, state = bounce(
+            self.walls, self.annealer, jnp.where(is_taken, target, position), state
         )
-        return Point(position, *self.evaluate(position), state), moves
+        point = self._point_at(reached, state, replica.point)
+        bounced = None if self.walls is None else reached != target
+        move = Move.of(replica.point, point, displacement, bounced)
+        return Proposal(point, residual, move, is_taken)
+
+    def _point_at(self, position: Array, state: AnnealerState, last: Point) -> Point:
+        value, gradient = self.evaluate(position)
+        if self.annealer.landscape is not None:
+            # The start is evaluated by other code. Its rounding must not lift a replica that has
+            # not moved above its own running minimum, where the force jumps.
+            value = jnp.where((position == last.position).all(), last.value, value)
+        return Point(position, value, gradient, state)
 
     def evaluate(self, position: Array) -> tuple[Array, Array]:
         """The value, and the gradient along the coordinates that can move."""

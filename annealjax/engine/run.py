@@ -137,7 +137,12 @@ def _run(ensemble: Ensemble, steps: int, backend: str, show: bool | None) -> Run
     with Progress("annealing", steps * ensemble.lanes, show) as progress:
         ensemble = ensemble.advance(steps, backend, progress)
     run = Run.of(ensemble)
-    if not checks.is_traced(run.diverged) and np.all(np.asarray(run.diverged)):
-        message = "every replica diverged, so the run failed; try a smaller step_size"
-        warnings.warn(message, RuntimeWarning, stacklevel=3)
+    warn_if_all_diverged(run.diverged, stacklevel=3)
     return run
+
+
+def warn_if_all_diverged(diverged: Array | np.ndarray, stacklevel: int) -> None:
+    """Say so if replicas ran and none is sound. `stacklevel` counts from the caller."""
+    if not checks.is_traced(diverged) and diverged.size and np.asarray(diverged).all():
+        message = "every replica diverged, so the run failed; try a smaller step_size"
+        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)

@@ -14,6 +14,10 @@ from annealjax import checks, tracing
 from annealjax.methods import fields
 
 KEYWORDS = ("energy", "start_temperature", "temperature")
+START_OVER_ENERGY = 5.0
+"""T₀/E, unless T₀ is given."""
+
+_ROUNDING = 1e-5
 
 
 class Cooling(eqx.Module):
@@ -28,12 +32,17 @@ class Logarithmic(Cooling):
     """T(t) = 1 / (1/T₀ + ln(1 + t)/E), which is E/ln t for large t and finite at t = 0."""
 
     energy: Array = fields.number("energy", checks.non_negative)
-    start_temperature: Array = fields.number("start_temperature", checks.positive, default=5.0)
+    start_temperature: Array | None = fields.number(
+        "start_temperature", checks.positive_or_none, default=None
+    )
+    """None stands for 5E, and follows E when that is swept or tuned."""
 
     def __call__(self, step: Array, step_size: Array) -> Array:
         # Time comes from the count, since a float32 sum of step sizes drifts by percents.
         time = jnp.asarray(step).astype(step_size.dtype) * step_size
-        denominator = self.energy / self.start_temperature + jnp.log1p(time)
+        start = self.start_temperature
+        at_start = 1 / START_OVER_ENERGY if start is None else self.energy / start
+        denominator = at_start + jnp.log1p(time)
         return self.energy / jnp.where(denominator > 0, denominator, 1)
 
 
@@ -55,7 +64,14 @@ class Scheduled(Cooling):
         temperature = jnp.asarray(self.temperature(step), step_size.dtype)
         if temperature.shape:
             raise ValueError(f"temperature must return one number, got shape {temperature.shape}")
-        return temperature
+        # A schedule that falls to zero can miss it by a rounding error of the height it fell from.
+        is_zero = (temperature < 0) & (temperature >= -_ROUNDING * self._highest_up_to(step))
+        return jnp.where(is_zero, 0, temperature)
+
+    def _highest_up_to(self, step: Array) -> Array:
+        earlier = np.append(0, 2 ** np.arange(31)).astype(np.int32)
+        temperatures = jax.lax.stop_gradient(jax.vmap(self.temperature)(earlier))
+        return jnp.where((earlier <= step) & (temperatures > 0), temperatures, 0).max()
 
 
 class TracedSchedule(eqx.Module):

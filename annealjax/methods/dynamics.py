@@ -5,7 +5,7 @@ opening one. Decays are applied as increments, v - loss·v, because 1 - loss rou
 """
 
 import abc
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -22,6 +22,9 @@ class Dynamics(eqx.Module):
     """One step of one replica. It never sees the objective, a key or the other replicas."""
 
     step_size: Array = fields.number("step_size", checks.positive)
+
+    _mirrored: ClassVar[tuple[str, ...]] = ("velocity", "momentum")
+    """The variables that plainly turn round at a wall."""
 
     def init(self, position: Array) -> State:
         """The variables carried beside the position, at rest."""
@@ -43,6 +46,12 @@ class Dynamics(eqx.Module):
 
     def reflect(self, state: State, signs: Array) -> State:
         """The state after the coordinates whose sign is -1 have bounced off a wall."""
+        for name, value in state.items():
+            if name not in self._mirrored or value.shape[-1:] != signs.shape:
+                raise ValueError(
+                    f"with bounds, {type(self).__name__} must say what a bounce does to {name!r}: "
+                    "define reflect(self, state, signs), and multiply by signs whatever turns round"
+                )
         return {name: value * jnp.broadcast_to(signs, value.shape) for name, value in state.items()}
 
     def kinetic_energy(self, state: State) -> Array | float:
@@ -54,6 +63,10 @@ class Dynamics(eqx.Module):
         """About how far one step from rest moves for each unit of gradient."""
         return self.step_size
 
+    def stiffness_ratio(self, factor: Array) -> Array | None:
+        """1 over the highest curvature at which steps are stable, given the landscape's factor."""
+        return None
+
     @property
     def allows_zero_temperature(self) -> bool:
         """Whether a step has a limit as T → 0."""
@@ -64,6 +77,8 @@ class Overdamped(Dynamics):
     """dX = -∇U dt + sqrt(2(T + f)) dW, by the Leimkuhler-Matthews or Euler scheme."""
 
     integrator: str = fields.option("integrator", "splitting", "euler")
+
+    _mirrored = ("noise",)
 
     def init(self, position: Array) -> State:
         return {} if self.integrator == "euler" else {"noise": jnp.zeros_like(position)}
@@ -78,6 +93,9 @@ class Overdamped(Dynamics):
         # The noise is stored scaled: averaging raw draws gives the wrong law where f varies.
         half = spread / 2 * noise
         return half + state["noise"] - descent, {"noise": half}
+
+    def stiffness_ratio(self, factor: Array) -> Array:
+        return self.descent_time / 2
 
 
 class Bath(NamedTuple):
@@ -98,7 +116,7 @@ class InertialCoefficients(NamedTuple):
 class Inertial(Dynamics):
     """Dynamics with a velocity: kick, half drift, a middle piece, half drift."""
 
-    friction: Array = fields.number("friction", checks.positive, default=1.0)
+    friction: Array = fields.number("friction", checks.non_negative, default=1.0)
     speed: Array = fields.number("speed", checks.positive, default=1.0)
     damping: str = fields.option("damping", "inverse", "constant")
     integrator: str = fields.option("integrator", "splitting", "euler")
@@ -135,9 +153,11 @@ class Inertial(Dynamics):
         return jnp.where(step == 0, self.step_size / 2, self.step_size)
 
     def relaxation(self, temperature: Array) -> Array:
-        """Friction times the step size, which is ∞ at T = 0 under inverse damping."""
+        """Friction times the step size, which under inverse damping is ∞ at T = 0 if not 0."""
         relaxation = self.step_size * self.friction
-        return relaxation / temperature if self.damping == "inverse" else relaxation
+        if self.damping == "constant":
+            return relaxation
+        return relaxation / jnp.where((relaxation > 0) | (temperature > 0), temperature, 1)
 
     def bath(self, matrix: Array, temperature: Array) -> Bath:
         """One step of dv = -friction·matrix·v dt + noise, which keeps v at variance T."""
@@ -151,11 +171,15 @@ class Inertial(Dynamics):
         return Bath(loss, jnp.sqrt(temperature) * linear.cholesky(covariance))
 
     def kinetic_energy(self, state: State) -> Array:
-        return jnp.asarray(sum(jnp.sum(value * value) for value in state.values())) / 2
+        moving = [value for name, value in state.items() if name in self._mirrored]
+        return jnp.asarray(sum(jnp.sum(value * value) for value in moving)) / 2
 
     @property
     def descent_time(self) -> Array:
         return (self.step_size * self.speed) ** 2
+
+    def stiffness_ratio(self, factor: Array) -> Array:
+        return factor * self.descent_time / 4
 
     @property
     def allows_zero_temperature(self) -> bool:

@@ -14,7 +14,7 @@ from annealjax.methods.landscape import FixedThreshold, Landscape, RunningMinimu
 KEYWORDS = {
     "step_size": "The time step Δt.",
     "energy": "E of the cooling T(t) = 1 / (1/T₀ + ln(1 + t)/E). Give this or `temperature`.",
-    "start_temperature": "T₀ of that cooling; 5 unless given.",
+    "start_temperature": "T₀ of that cooling; 5E unless given.",
     "temperature": "A number, or a function of the step count.",
     "friction": "μ.",
     "speed": "γ, which scales both the drift and the gradient.",

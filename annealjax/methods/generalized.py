@@ -17,10 +17,12 @@ class Generalized(Inertial):
     A = friction·matrix and λ = sqrt(strength·friction)·coupling.
     """
 
-    strength: Array = fields.number("strength", checks.positive, default=1.0)
+    strength: Array = fields.number("strength", checks.non_negative, default=1.0)
     matrix: memory.Matrix = eqx.field(converter=memory.as_matrix, default="A1")
     coupling: Array | None = eqx.field(converter=memory.as_coupling, default=None)
     integrator: str = fields.option("integrator", "splitting", "euler", "leapfrog")
+
+    _mirrored = ("velocity", "memory")
 
     def __check_init__(self) -> None:
         memory.check_pair(self.matrix, self.coupling)
@@ -59,7 +61,8 @@ class Generalized(Inertial):
         bath = self.bath(matrix, temperature)
         if self.integrator == "leapfrog":
             # T·A⁻¹(I - F): how much of the drive -λY the memory still holds after a step.
-            retained = self.step_size / self.relaxation(temperature)
+            relaxation = self.relaxation(temperature)
+            retained = self.step_size / jnp.where(relaxation > 0, relaxation, 1)
             exchange = retained * linear.multiply(jnp.linalg.inv(matrix), bath.loss)
         else:
             exchange = self.rotation()
@@ -109,9 +112,9 @@ class Generalized(Inertial):
 
     def reflect(self, state: State, signs: Array) -> State:
         # A coordinate's memory is mirrored with it; a dense memory belongs to no coordinate.
-        if self.is_dense:
-            return {**state, "velocity": state["velocity"] * signs}
-        return super().reflect(state, signs)
+        kept = {"memory": state["memory"]} if self.is_dense else {}
+        others = {name: value for name, value in state.items() if name not in kept}
+        return super().reflect(others, signs) | kept
 
 
 def _rotate(rotation: Array, y: Array, z: Array, onto: Array) -> tuple[Array, Array]:

@@ -91,7 +91,8 @@ class Landscape(eqx.Module):
             return
         if any(np.shape(value) for value in values):
             raise ValueError("modifier must map one number to one number")
-        if not abs(values[0]) < 1e-6 or not np.all(np.array(values[1:]) >= np.array(values[:-1])):
+        rises = np.all(np.array(values[1:]) >= np.array(values[:-1]))
+        if not (rises and np.isfinite(values[0]) and abs(values[0]) <= 1e-6 * values[-1]):
             raise ValueError("modifier must be 0 at 0 and never decrease, as arctan does")
 
 

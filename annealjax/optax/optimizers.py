@@ -41,7 +41,8 @@ _DEFAULTS: dict[Any, dict[str, Any]] = {
     methods.RunningMinimum: {"forgetting": 0.01, "lift": 1.0},
 }
 # The landscape's factor has a limit as T → 0, which it reaches long before this.
-_COLDEST = 1e-25
+_COLDEST = 1e-30
+_SHARES = ("momentum", "forgetting")
 
 
 def _in_optax_terms(method: Method) -> Callable[..., Optimizer]:
@@ -89,17 +90,16 @@ def _optimizer(method: Method, key: Any, matrix: Any = None, **numbers: Any) -> 
 def _check(method: Method, name: str, number: Any) -> None:
     check = checks.finite if name == "threshold" else checks.non_negative
     has_memory = method.dynamics is methods.Generalized
-    check = checks.positive if has_memory and name in ("momentum", "strength") else check
-    value = check(name, number)
-    if name in ("momentum", "forgetting") and not checks.is_traced(value) and value >= 1:
-        raise ValueError(f"{name} must be below 1, got {value:g}")
+    value = (checks.positive if has_memory and name == "momentum" else check)(name, number)
+    if name in _SHARES and not checks.is_traced(value) and value > 1:
+        raise ValueError(f"{name} must be at most 1, got {value:g}")
 
 
 def _settings(
     kind: Annealer, numbers: Any, count: Array, dimension: int, dtype: np.dtype
 ) -> StepSettings:
     now = {
-        name: jnp.asarray(number(count) if callable(number) else number, dtype)
+        name: _in_range(name, jnp.asarray(number(count) if callable(number) else number, dtype))
         for name, number in numbers.items()
     }
     annealer = kind.prepared(dtype).with_leaves(**_hyperparameters(now))
@@ -111,6 +111,12 @@ def _settings(
         annealer = annealer.with_leaves(lift=now["lift"] * felt)
         coefficients = coefficients._replace(temperature=felt)
     return StepSettings(annealer, coefficients, now.get("forgetting", 0.0))
+
+
+def _in_range(name: str, value: Array) -> Array:
+    """A schedule that ends at 0 or 1 can round to just past it, where a step has no meaning."""
+    value = value if name == "threshold" else jnp.where(value < 0, 0, value)
+    return jnp.where(value > 1, 1, value) if name in _SHARES else value
 
 
 def _hyperparameters(now: dict[str, Array]) -> dict[str, Array]:
@@ -137,9 +143,12 @@ iagle = _in_optax_terms(methods.iagle)
 
 
 def logarithmic_cooling(
-    energy: Any, start_temperature: Any = 5.0, step_size: Any = 1.0
+    energy: Any, start_temperature: Any = None, step_size: Any = 1.0
 ) -> optax.Schedule:
-    """The papers' T = 1 / (1/T₀ + ln(1 + t)/E) as a schedule, where t = count·step_size."""
+    """The papers' T = 1 / (1/T₀ + ln(1 + t)/E) as a schedule, where t = count·step_size.
+
+    T₀ is 5E unless given.
+    """
     cooling = Logarithmic(energy=energy, start_temperature=start_temperature)
     step_size = checks.positive("step_size", step_size)
     return lambda count: cooling(count, jnp.asarray(step_size))

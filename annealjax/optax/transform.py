@@ -12,10 +12,12 @@ from jax import Array
 from optax import GradientTransformationExtraArgs as Optimizer
 
 from annealjax import noise
+from annealjax.engine import user_parts
 from annealjax.engine.problem import check_annealer
 from annealjax.methods import Annealer
 from annealjax.methods.annealer import Coefficients
 from annealjax.optax import routes
+from annealjax.optax.rounding import Rounding, widened
 
 
 class AnnealingState(NamedTuple):
@@ -26,12 +28,14 @@ class AnnealingState(NamedTuple):
         key: The two words of the noise's key, as plain integers that any serialiser can store.
         variables: The dynamics' "velocity", "memory" or "noise".
         landscape: The running minimum, as "threshold", for the methods that keep one.
+        rounding: What rounding has dropped, and later updates make up. None means nothing.
     """
 
     count: Array  # type: ignore[assignment]
     key: Array
     variables: dict[str, Any]
     landscape: dict[str, Array]
+    rounding: Rounding | None = None
 
 
 class StepSettings(NamedTuple):
@@ -54,10 +58,16 @@ def from_annealer(annealer: Annealer, *, key: Any) -> Optimizer:
     check_annealer(annealer)
 
     def settings_at(count: Array, dimension: int, dtype: np.dtype) -> StepSettings:
-        prepared = annealer.prepared(dtype)
+        prepared = user_parts.traced(annealer.prepared(dtype), dimension, dtype, has_walls=False)
         return StepSettings(prepared, prepared.coefficients(count, dimension))
 
-    return optimizer(annealer, settings_at, key, replica_of=lambda _: 0)
+    return optimizer(annealer, settings_at, key, _first_unless_a_part)
+
+
+def _first_unless_a_part(params: Any) -> int:
+    """`optax.partition` and `optax.masked` leave a mark in place of the other parts' leaves."""
+    nodes = jax.tree.leaves(params, is_leaf=lambda node: isinstance(node, optax.MaskedNode))
+    return checksum_of_paths(params) if len(nodes) > len(jax.tree.leaves(params)) else 0
 
 
 def checksum_of_paths(params: Any) -> int:
@@ -76,11 +86,13 @@ def optimizer(
         own_key = noise.replica_key(jnp.asarray(words), np.uint32(replica_of(params)), np.uint32(0))
         dtype = routes.precision(params)
         highest = jnp.full((), jnp.finfo(dtype).max, dtype)
+        variables = route.init(kind.dynamics, params)
         return AnnealingState(
             count=jnp.zeros((), np.int32),
             key=jnp.stack(own_key),
-            variables=route.init(kind.dynamics, params),
+            variables=variables,
             landscape=kind.landscape.init(highest) if kind.landscape else {},
+            rounding=Rounding.at_start(params, variables),
         )
 
     def update(
@@ -90,13 +102,16 @@ def optimizer(
         dimension = sum(leaf.size for leaf in jax.tree.leaves(gradients))
         dtype = routes.precision(gradients)
         loss = _as_loss(value, dtype) if kind.landscape else None
-        return _advance(settings_at(state.count, dimension, dtype), state, gradients, loss)
+        settings = settings_at(state.count, dimension, dtype)
+        return _advance(settings, state, gradients, _moving(params, gradients), loss)
 
     return Optimizer(init, update)
 
 
 @jax.jit
-def _advance(settings: StepSettings, state: AnnealingState, gradients: Any, loss: Any) -> Any:
+def _advance(
+    settings: StepSettings, state: AnnealingState, gradients: Any, params: Any, loss: Any
+) -> tuple[Any, AnnealingState]:
     annealer, coefficients, forgetting = settings
     risen = {
         name: jnp.where(loss > lowest, lowest + forgetting * (loss - lowest), lowest)
@@ -105,10 +120,28 @@ def _advance(settings: StepSettings, state: AnnealingState, gradients: Any, loss
     force, landscape = annealer.force(coefficients.temperature, risen, loss, None)  # type: ignore[arg-type]
     step = routes.Step(annealer.dynamics, coefficients.dynamics, force)
     route = routes.route_for(annealer.dynamics)
-    updates, variables = route.step(step, state.variables, gradients, state.key, state.count)
+    rounding = state.rounding or Rounding.at_start(
+        gradients if params is None else params, state.variables
+    )
+    wide = rounding.whole(state.variables), jax.tree.map(widened, gradients)
+    steps, variables = route.step(step, *wide, state.key, state.count)
+    updates, rounding = rounding.updates(steps, gradients, params)
+    variables, rounding = rounding.narrowed(variables, state.variables)
     landscape = optax.tree.cast_like(landscape, state.landscape)
     count = optax.safe_increment(state.count)
-    return updates, AnnealingState(count, state.key, variables, landscape)
+    return updates, AnnealingState(count, state.key, variables, landscape, rounding)
+
+
+def _moving(params: Any, gradients: Any) -> Any:
+    """The parameters that have gradients. A whole equinox model has other leaves too."""
+    if params is None:
+        return None
+    return jax.tree.map(
+        lambda gradient, param: None if gradient is None else param,
+        gradients,
+        params,
+        is_leaf=lambda node: node is None,
+    )
 
 
 def _as_gradient(leaf: Any) -> Array:

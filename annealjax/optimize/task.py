@@ -12,7 +12,6 @@ from annealjax import checks, devices, jaxprs
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Space
 from annealjax.problem.bounds import Walls, position_for
-from annealjax.problem.indices import index_beyond
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
 
@@ -46,12 +45,6 @@ def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any) -> Task:
         task = None
     if task is None or (_draws_wide_numbers(task) and not jax.enable_x64.value):
         task = in_precision(np.dtype(np.float32))
-    dimension = task.layout.dimension
-    if (index := index_beyond(task.objective.unscaled.function, dimension)) is not None:
-        raise ValueError(
-            f"the objective reads index {index} of x, whose dimension is {dimension}; "
-            "give a bound or a start for every coordinate"
-        )
     return task
 
 

@@ -11,11 +11,12 @@ from jax import Array
 
 from annealjax import tracing
 from annealjax.loops import cells
+from annealjax.problem import indices
 from annealjax.problem.positions import Layout
 
 
 class Objective(eqx.Module):
-    """A traced objective with its `args`, whose numbers may change without recompiling."""
+    """A traced objective with its `args`, whose floats and arrays may change without recompiling."""
 
     function: tracing.Traced
     args: Any
@@ -29,7 +30,7 @@ class Objective(eqx.Module):
         arrays = jax.tree.map(
             lambda x: _as_input(x, layout.dtype), as_tuple(args), is_leaf=_is_module
         )
-        data, fixed = eqx.partition(arrays, eqx.is_array)
+        data, fixed = eqx.partition(arrays, lambda x: eqx.is_array(x) and not is_whole_number(x))
         fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
 
         def value(flat: Array, data: Any) -> Array:
@@ -37,6 +38,7 @@ class Objective(eqx.Module):
 
         examples = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype), cells.at_cell(data, 0)
         function = tracing.trace("the objective", value, *examples)
+        indices.check("the objective", function, examples)
         # Custom rules are part of what the objective means, so they are traced with it.
         includes_gradient = function.has_custom_derivatives
         if includes_gradient:
@@ -54,18 +56,24 @@ def as_tuple(args: Any) -> tuple:
     return args if type(args) is tuple else (args,)
 
 
+def is_whole_number(value: object) -> bool:
+    """Whether a value is a plain integer or flag. Traced, `2**-k` or `on is True` would differ."""
+    return isinstance(value, int | np.integer | np.bool_)
+
+
 def _is_module(node: Any) -> bool:
     return isinstance(node, eqx.Module)
 
 
 def _as_input(node: Any, precision: np.dtype) -> Any:
-    """Numbers become arrays, so that they are inputs of the compiled code and not part of it."""
+    """Floats become arrays, so that they are inputs of the compiled code and not part of it."""
     if _is_module(node):
         # As under equinox's own transformations, a module's flags and sizes stay fixed.
         return jax.tree.map(lambda leaf: _narrowed(leaf) if eqx.is_array(leaf) else leaf, node)
     if isinstance(node, float):
         return np.asarray(node, precision)
-    return _narrowed(node) if isinstance(node, int | np.ndarray | np.generic) else node
+    is_array = isinstance(node, np.ndarray | np.generic) and not is_whole_number(node)
+    return _narrowed(node) if is_array else node
 
 
 def _narrowed(value: Any) -> Any:

@@ -12,6 +12,7 @@ import numpy as np
 from annealjax import checks
 from annealjax.methods import METHODS, Annealer
 from annealjax.methods.factories import KEYWORDS, method_name
+from annealjax.problem.objective import is_whole_number
 
 _RESULT_NAMES = (
     *("position", "value", "best_position", "best_value", "tail_mean", "first_hit", "trace"),
@@ -50,12 +51,13 @@ class Axis(NamedTuple):
 
     @property
     def is_numeric(self) -> bool:
-        """Whether its values differ only in their numbers."""
+        """Whether its values differ only in numbers that are inputs of the program."""
         if self.argument is None:
             return all(_is_number(value) for value in self.values)
         forms = [jax.tree.flatten(value) for value in self.values]
         shapes = {(structure, *map(np.shape, leaves)) for leaves, structure in forms}
-        return len(shapes) == 1 and all(map(_is_numbers, jax.tree.leaves(self.values)))
+        leaves = jax.tree.leaves(self.values)
+        return len(shapes) == 1 and all(_is_numbers(x) and not is_whole_number(x) for x in leaves)
 
 
 def read_axes(
@@ -102,7 +104,10 @@ def like_argument(value: Any, given: Any) -> Any:
 
     def convert(new: Any, old: Any) -> Any:
         floats = _is_numbers(new) and _is_numbers(old) and np.asarray(old).dtype.kind == "f"
-        return new * 1.0 if floats else new
+        if floats:
+            return new * 1.0
+        is_array = isinstance(old, np.ndarray | jax.Array)
+        return np.asarray(new) if is_array and is_whole_number(new) else new
 
     return jax.tree.map(convert, value, given)
 
@@ -116,7 +121,9 @@ def keywords_at(axis: str, value: Any) -> dict[str, Any]:
 
 
 def _axis(name: str, given: Any, argument: int | None, args: tuple) -> Axis:
-    if not isinstance(given, Mapping | Sequence) and not _is_keys(given):
+    if isinstance(given, jax.Array) and given.ndim and not _is_keys(given):
+        given = list(map(np.asarray, np.asarray(given)))
+    elif not isinstance(given, Mapping | Sequence) and not _is_keys(given):
         given = np.asarray(given)
     if isinstance(given, str) or getattr(given, "ndim", 1) == 0 or not len(given):
         raise ValueError(f"the axis {name!r} must be a list or a dict of values, got {given!r}")

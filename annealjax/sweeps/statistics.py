@@ -20,6 +20,15 @@ def wilson_interval(successes: Any, trials: Any) -> tuple[Any, Any]:
     return low, 1 - (1 - centre - half_width) * (successes < trials)
 
 
+def mean_interval(samples: np.ndarray) -> tuple[float, float]:
+    """Student's 95% interval for the mean of independent samples."""
+    # Imported here, since a sweep would otherwise wait for it.
+    from scipy.special import stdtrit
+
+    error = stdtrit(len(samples) - 1, 0.975) * samples.std(ddof=1) / np.sqrt(len(samples))
+    return samples.mean() - error, samples.mean() + error
+
+
 def count_transitions(positions: Any, centres: Any, radius: float) -> np.ndarray:
     """How often each replica went from one region to another, of shape (replica, from, to).
 

@@ -10,6 +10,7 @@ import xarray as xr
 
 from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
+from annealjax.engine.run import warn_if_all_diverged
 from annealjax.methods import Annealer
 from annealjax.progress import Progress
 from annealjax.sweeps.plan import Sweep, SweepOptions
@@ -72,10 +73,13 @@ def sweep(
         planned.check_starts()
     with Progress("sweeping", planned.work, progress) as bar:
         if out is None:
-            return planned.run(bar)
-        stored = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
-        stored.fill(bar, own)
-        return stored.run(bar) if shard is None else stored.store.load()
+            data = planned.run(bar)
+        else:
+            stored = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
+            stored.fill(bar, own)
+            data = stored.run(bar) if shard is None else stored.store.load()
+    warn_if_all_diverged(data["diverged"].values[~data["missing"].values], stacklevel=2)
+    return data
 
 
 def _own_store(folder: Path) -> Path:

@@ -43,9 +43,9 @@ def modified_landscape(
 def _climb(grid: xr.DataArray, landscape: FixedThreshold, temperature: float) -> np.ndarray:
     """The part of H that comes from the height w above the threshold."""
     heights = np.maximum(grid.values - landscape.threshold, 0)
-    highest = heights[np.isfinite(heights)].max(initial=1)
+    highest = heights[np.isfinite(heights)].max(initial=temperature)
     # At a low temperature the integrand falls steeply near 0, so the nodes crowd there.
-    nodes = np.append(0, np.geomspace(1e-9 * min(temperature, 1), highest, _QUADRATURE_POINTS))
+    nodes = np.append(0, np.geomspace(1e-12 * temperature, highest, _QUADRATURE_POINTS))
     with jax.enable_x64(True):
         heat = np.array(jax.vmap(lambda w: landscape.force(w, w, w).heat)(nodes))
     integral = integrate.cumulative_trapezoid(1 / (heat + temperature), nodes, initial=0)

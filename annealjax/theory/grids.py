@@ -9,8 +9,8 @@ import numpy as np
 import xarray as xr
 
 from annealjax import checks, limits, tracing
+from annealjax.problem import indices
 from annealjax.problem.bounds import Walls, position_for
-from annealjax.problem.indices import index_beyond
 from annealjax.problem.objective import as_tuple, one_number
 from annealjax.problem.positions import Layout
 
@@ -37,18 +37,11 @@ def on_grid(
         return one_number(fun(x, *as_tuple(args)), x.dtype)
 
     with jax.enable_x64(True):
-        _check_indices(value, nodes[0])
+        indices.check("the objective", tracing.trace("the objective", value, nodes[0]), nodes[0])
         values = np.array(jax.lax.map(value, nodes, batch_size=min(_BATCH, len(nodes))))
     for node in nodes[~(values > -np.inf)][:1]:
         raise ValueError(f"the objective is NaN or -inf at {node}; narrow the bounds")
     return xr.DataArray(values.reshape(shape), list(zip("xyz", lines, strict=False)), name="value")
-
-
-def _check_indices(value: Callable[[jax.Array], jax.Array], node: np.ndarray) -> None:
-    """Elsewhere one pair bounds every coordinate, and JAX would quietly read x[1] as x[0]."""
-    if index_beyond(tracing.trace("the objective", value, node), len(node)) is not None:
-        count = "one coordinate" if len(node) == 1 else f"{len(node)} coordinates"
-        raise ValueError(f"the objective reads more than {count}: give a pair for each")
 
 
 def as_box(bounds: Any) -> np.ndarray:

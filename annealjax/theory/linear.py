@@ -112,7 +112,8 @@ def _damping(annealer: Annealer) -> float:
 def _positive_definite(stiffness: Any) -> np.ndarray:
     array = checks.real_array("stiffness", stiffness)
     matrix = np.diag(np.atleast_1d(array)) if array.ndim < 2 else array
-    is_symmetric = matrix.shape == (len(matrix),) * 2 and np.allclose(matrix, matrix.T)
+    is_square, rounding = matrix.shape == (len(matrix),) * 2, 1e-8 * abs(matrix).max(initial=0)
+    is_symmetric = is_square and np.allclose(matrix, matrix.T, atol=rounding)
     if not (is_symmetric and np.linalg.eigvalsh(matrix)[0] > 0):
         raise ValueError("stiffness must be positive, or a symmetric positive definite matrix")
     return matrix

@@ -1,5 +1,6 @@
 """Coordinates in which any step leaves the hyperparameters valid."""
 
+import math
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ _REACH = 12.0
 class _Map(NamedTuple):
     to_free: Callable[[Any], Any]
     to_natural: Callable[[Any], Any]
+    reach: float = _REACH
 
 
 def _factored(matrix: Array) -> Array:
@@ -40,9 +42,9 @@ def _unfactored(free: Array) -> Array:
     )
 
 
-_MATRIX = _Map(_factored, _unfactored)
+_MATRIX = _Map(_factored, _unfactored, _REACH / 4)
 _POSITIVE = _Map(partial(jax.tree.map, jnp.log), partial(jax.tree.map, jnp.exp))
-_FREE = _Map(jnp.asarray, jnp.asarray)
+_FREE = _Map(jnp.asarray, jnp.asarray, math.inf)
 
 
 class Coordinates:
@@ -67,9 +69,7 @@ class Coordinates:
         """The point, drawn back if an optimizer has thrown it far away."""
 
         def limit(name: str) -> Any:
-            if self._maps[name] is _FREE:
-                return point[name]
-            reach = _REACH / 4 if self._maps[name] is _MATRIX else _REACH
+            reach = self._maps[name].reach
             return jax.tree.map(
                 lambda x, x0: jnp.clip(x, x0 - reach, x0 + reach), point[name], self.start[name]
             )
@@ -82,7 +82,10 @@ def _map_for(annealer: Annealer, steps: int, name: str, value: Any) -> _Map:
         return _MATRIX
     if isinstance(value, eqx.Module) and not isinstance(value, Knots):
         return _rescaled(value, hyperparameters.scales(annealer, steps, {name: value})[name])
-    return _POSITIVE if name in KEYWORDS and name not in ("threshold", "coupling") else _FREE
+    if name == "threshold":
+        unit = hyperparameters.energy_unit(annealer, steps)
+        return _Map(jnp.zeros_like, lambda move: value + unit * move, math.inf)
+    return _POSITIVE if name in KEYWORDS and name != "coupling" else _FREE
 
 
 def _rescaled(start: Any, scales: Any) -> _Map:

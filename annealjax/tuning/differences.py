@@ -1,7 +1,7 @@
 """Paired differences: slopes from runs on either side of a setting, on the same noise."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, NoReturn
 
 import jax
 import jax.numpy as jnp
@@ -26,6 +26,19 @@ class Differences(NamedTuple):
     samples: Any
     """A pytree like the parameters, with a leading axis of samples."""
     scores: Scores
+
+
+@jax.custom_jvp
+def first_order_only(centre: Any) -> Any:
+    """The point at which differences are taken. JAX would differentiate those path by path."""
+    return centre
+
+
+@first_order_only.defjvp
+def _refuse(_primals: tuple, _tangents: tuple) -> NoReturn:
+    raise TypeError(
+        "paired differences have no second derivatives; subtract the slopes at two settings"
+    )
 
 
 def paired(

@@ -1,6 +1,7 @@
 """An ensemble's mean as a JAX function whose derivatives are paired differences."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -59,7 +60,7 @@ def expectation(
             raise TypeError(_ONLY_THE_ANNEALER)
         moving = jax.tree.map(lambda _, tangent: tangent is not None, inputs[0], tangents[0])
         centre, rest = eqx.partition(inputs[0], moving)
-        centre = jax.tree.map(jnp.asarray, centre)
+        centre = differences.first_order_only(jax.tree.map(jnp.asarray, centre))
         slopes = _slopes(trial.changed(**inputs[1]), centre, rest, width, directions)
         pairs = zip(jax.tree.leaves(slopes), jax.tree.leaves(tangents), strict=True)
         value = mean(eqx.combine(centre, rest), inputs[1])
@@ -86,9 +87,9 @@ def _slopes(trial: Trial, centre: Any, rest: Any, width: float, directions: int 
 
 
 def _scales(centre: Any, rest: Any, steps: int) -> Any:
+    scale = partial(hyperparameters.natural_scale, eqx.combine(centre, rest), steps)
     scales = jax.tree.map_with_path(
-        lambda path, leaf: hyperparameters.natural_scale(getattr(path[-1], "name", ""), leaf),
-        centre,
+        lambda path, leaf: scale(getattr(path[-1], "name", ""), leaf), centre
     )
     if not isinstance(centre.cooling, Scheduled) or not jax.tree.leaves(centre.cooling):
         return scales

@@ -12,9 +12,10 @@ from jax import Array
 
 from annealjax import checks
 from annealjax.methods import Annealer, memory
-from annealjax.methods.cooling import TracedSchedule
+from annealjax.methods.cooling import START_OVER_ENERGY, TracedSchedule
 
 _SAMPLED_STEPS = 64
+_NEVER_NEGATIVE = ("energy", "temperature", "lift", "friction", "strength")
 
 
 def chosen(annealer: Annealer, names: str | Iterable[str]) -> dict[str, Any]:
@@ -33,6 +34,8 @@ def _arrays(name: str, settings: dict[str, Any]) -> Any:
     value = settings[name]
     if name == "coupling" and value is None:
         return np.eye(memory.rows(settings["matrix"]), dtype=settings["step_size"].dtype)[0]
+    if name == "start_temperature" and value is None:
+        return settings["energy"] * settings["energy"].dtype.type(START_OVER_ENERGY)
     arrays = value.arrays if isinstance(value, TracedSchedule) else value
     if not (eqx.is_inexact_array(value) or (arrays is not value and jax.tree.leaves(arrays))):
         hints = {"matrix": "; A4 has fixed entries", "temperature": "; make it an equinox module"}
@@ -61,25 +64,29 @@ def scales(annealer: Annealer, steps: int, parameters: dict[str, Any]) -> dict[s
             return schedule_scale(
                 partial(TracedSchedule, settings[name].function), parameters[name], steps
             )
-        return natural_scale(name, parameters[name])
+        return natural_scale(annealer, steps, name, parameters[name])
 
     return {name: of(name) for name in parameters}
 
 
-def natural_scale(name: str, leaf: Any) -> Array:
+def natural_scale(annealer: Annealer, steps: int, name: str, leaf: Any) -> Array:
     """Any fraction of this keeps a positive number positive, and a matrix positive definite."""
     if name == "matrix":
         root = jnp.sqrt(jnp.diag(leaf))
         products = jnp.outer(root, root)
         return products * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / products)[0]
-    if (
-        name in ("energy", "temperature", "lift")
-        and not checks.is_traced(leaf)
-        and not np.any(leaf)
-    ):
+    if name == "threshold":
+        return jnp.maximum(jnp.abs(leaf), energy_unit(annealer, steps))
+    if name in _NEVER_NEGATIVE and not checks.is_traced(leaf) and not np.any(leaf):
         raise ValueError(f"{name} is 0, so it cannot be moved to both sides")
-    is_positive = jnp.all(leaf > 0) & (name not in ("threshold", "coupling"))
+    is_positive = jnp.all(leaf > 0) & (name != "coupling")
     return jnp.where(is_positive, leaf, jnp.maximum(jnp.abs(leaf), 1))
+
+
+def energy_unit(annealer: Annealer, steps: int) -> Array:
+    """A change of the objective that a run can feel: its temperature halfway, or else the lift."""
+    temperature = annealer.temperature(np.int32(steps // 2))
+    return jnp.where(temperature > 0, temperature, annealer.settings.get("lift", 1))
 
 
 def schedule_scale(build: Callable[[Any], Any], arrays: Any, steps: int) -> Any:

@@ -79,6 +79,7 @@ def sensitivity(
     width, directions = checked_steps(0.1 if width is None else width, directions)
     if directions is None:
         checks.count("replicas, for a standard error,", trial.replicas, 2)
+    centre = differences.first_order_only(centre)
     scales = hyperparameters.scales(annealer, trial.steps, centre)
     widths = hyperparameters.half_widths(scales, width, directions)
     pairs = directions or sum(leaf.size for leaf in jax.tree.leaves(centre))

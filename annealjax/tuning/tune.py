@@ -18,7 +18,7 @@ from annealjax.engine.record import Record
 from annealjax.loops.cells import PerCell, is_per_cell
 from annealjax.methods import Annealer, Knots
 from annealjax.progress import Progress
-from annealjax.sweeps.statistics import Z_95, wilson_interval
+from annealjax.sweeps.statistics import mean_interval, wilson_interval
 from annealjax.sweeps.success import Success
 from annealjax.tuning import differences, hyperparameters
 from annealjax.tuning.coordinates import Coordinates
@@ -141,10 +141,12 @@ class Tuner:
         """Search, and then compare the result with the start."""
         point, history = self._search(progress)
         found = self._annealer(point)
-        before, after = (self._test(each, progress) for each in (self.given, found))
+        test = self._fresh(0, replicas=self.test_replicas)
+        old, new = (test.scores(each, progress=progress) for each in (self.given, found))
+        before, after = self._estimate(old), self._estimate(new)
         if np.isnan(before.mean) and not before.diverged:
             raise ValueError("the measure is NaN for some replica that did not diverge")
-        improved = self._is_better(after, before)
+        improved = self._is_better(new, old)
         result = (found, before, after) if improved else (self.given, before, before)
         return Tuned(*result, improved, history)
 
@@ -190,24 +192,33 @@ class Tuner:
             )
         return self.start.replace(**changes)
 
-    def _test(self, annealer: Annealer, progress: Progress) -> Estimate:
-        scores = self._fresh(0, replicas=self.test_replicas).scores(annealer, progress=progress)
-        values, count = np.float64(scores.values), self.test_replicas
-        error = Z_95 * values.std(ddof=1) / np.sqrt(count)
-        interval = values.mean() - error, values.mean() + error
-        low, high = wilson_interval(values.sum(), count) if self.sign < 0 else interval
+    def _estimate(self, scores: Scores) -> Estimate:
+        values = np.asarray(scores.values, float).ravel()
+        is_rate = self.sign < 0
+        low, high = wilson_interval(values.sum(), len(values)) if is_rate else mean_interval(values)
         return Estimate(float(values.mean()), float(low), float(high), int(scores.diverged.sum()))
 
-    def _is_better(self, after: Estimate, before: Estimate) -> bool:
-        """A mean is NaN if a replica diverged, and then fewer divergences are better."""
-        if np.isnan([after.mean, before.mean]).any():
-            return after.diverged < before.diverged
-        return self.sign * after.mean < self.sign * before.mean
+    def _is_better(self, new: Scores, old: Scores) -> bool:
+        """Whether the same replicas gain more than chance explains, at the 95% level.
+
+        A mean is NaN if a replica diverged, and then fewer divergences are better.
+        """
+        changes = self.sign * (np.asarray(new.values, float) - np.asarray(old.values, float))
+        if np.isnan(changes).any():
+            changes = np.asarray(new.diverged, float) - np.asarray(old.diverged, float)
+        return bool(mean_interval(changes.ravel())[1] < 0)
 
 
 def _adam(iterations: int) -> optax.GradientTransformation:
     """With little momentum, since the steps are few and long."""
-    return optax.adam(optax.cosine_decay_schedule(0.4, iterations), b1=0.5)
+    adam = optax.adam(optax.cosine_decay_schedule(0.4, iterations), b1=0.5)
+    return optax.chain(optax.GradientTransformation(lambda _: 0.0, _in_units_of_the_first), adam)
+
+
+def _in_units_of_the_first(slopes: Any, unit: Any, params: Any = None) -> tuple[Any, Any]:
+    """Adam's epsilon and its squares suit slopes of order 1, whatever the measure's units."""
+    unit = unit or max(float(abs(leaf).max()) for leaf in jax.tree.leaves(slopes))
+    return jax.tree.map(lambda leaf: leaf / (unit or 1), slopes), unit
 
 
 def _with_knots(annealer: Annealer, count: int, steps: int) -> Annealer:

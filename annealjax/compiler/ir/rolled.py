@@ -137,8 +137,9 @@ def flattened(body: Stages) -> Iterator[Stage]:
 
 
 def mapped(body: Stages, change: Callable[[Stage], Stage]) -> Stages:
-    """The same loops around other stages."""
-    return [
+    """The same loops around other stages. Those that are left with nothing to do are dropped."""
+    items = (
         item._replace(body=mapped(item.body, change)) if isinstance(item, Repeat) else change(item)
         for item in body
-    ]
+    )
+    return [item for item in items if isinstance(item, Repeat) or item.roots]

@@ -17,7 +17,7 @@ from annealjax.compiler.ir.rolled import Memory, Repeat, Rolled, Stages, TurnCou
 from annealjax.compiler.ir.scalar import convert
 from annealjax.compiler.lower import cost
 from annealjax.compiler.lower.primitives import movement, reductions
-from annealjax.compiler.lower.stager import Stager, expression, repeated, selected
+from annealjax.compiler.lower.stager import LONGEST_SUM, Stager, expression, repeated, selected
 from annealjax.compiler.lower.unroll import Unroller, is_known
 from annealjax.compiler.source import Source
 
@@ -128,7 +128,7 @@ class _Roller(Stager, Unroller):
     def accumulate(self, operation: str, value: Array, axis: int, reverse: bool) -> Array:
         result = self.copy(value)
         rows = np.moveaxis(result.elements, axis, 0)[:: -1 if reverse else 1]
-        for sources, targets in _accumulation(len(rows), self.for_teams):
+        for sources, targets in _accumulation(len(rows), self.for_teams or len(rows) > LONGEST_SUM):
             earlier, later = View(result.buffer, rows[sources]), View(result.buffer, rows[targets])
             self.combine(operation, later, earlier, self.read(later, share=False))
         return self.read(result)

@@ -5,7 +5,6 @@ it is reduced or moved, so chains of elementwise operations fuse.
 """
 
 import dataclasses
-import math
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
@@ -20,8 +19,9 @@ from annealjax.compiler.lower.unroll import is_known
 
 Array = np.ndarray
 
-# A longer sum is taken in two levels, which keeps its rounding small.
-_LONGEST_SUM = 128
+# A longer sum is taken in levels, with parts of about these lengths, to keep its rounding small.
+LONGEST_SUM = 128
+_PARTS = sorted(range(12, 49), key=lambda length: abs(length - 24))
 
 
 def repeated(scalar: Scalar, shape: tuple[int, ...]) -> Array:
@@ -39,13 +39,13 @@ def selected(view: View, elements: Array) -> View:
     return dataclasses.replace(view, elements=np.asarray(view.elements.reshape(-1)[elements]))
 
 
-def _parts_of_a_sum(rows: int, length: int) -> int:
-    """Into how many equal sums to split each of some rows."""
-    divisors = [n for n in range(1, math.isqrt(length) + 1) if length % n == 0]
-    if length > _LONGEST_SUM:
-        return divisors[-1]
+def _part_of_a_sum(rows: int, length: int, is_outer: bool) -> int:
+    """How many terms of each of some rows to add in one chain. Some may be left over."""
+    if length > (max(_PARTS) if is_outer else LONGEST_SUM):
+        return next((part for part in _PARTS if length % part == 0), _PARTS[0])
     # A lone sum waits for each of its additions, where its parts can run side by side.
-    return next((n for n in (4, 5, 6, 3, 7, 2) if n in divisors and rows < 3 and length >= 16), 1)
+    counts = [n for n in (4, 5, 6, 3, 7, 2) if length % n == 0 and n * n <= length]
+    return length // counts[0] if counts and rows < 3 and length >= 16 else length
 
 
 class Stager:
@@ -151,12 +151,37 @@ class Stager:
             )
         self.write(target, new, in_sequence=True)
 
-    def total(self, operation: str, term: Scalar, order: Array, shape: tuple[int, ...]) -> Array:
-        """The terms in each row of `order`, combined."""
-        length, parts = order.shape[1], _parts_of_a_sum(*order.shape)
-        if parts > 1:
-            sums = self.total(operation, term, order.reshape(-1, length // parts), (*shape, parts))
-            return self.total(operation, expression(sums), numbered((len(order), parts)), shape)
+    def total(
+        self, operation: str, term: Scalar, order: Array, shape: tuple, is_outer: bool = False
+    ) -> Array:
+        """The terms in each row of `order`, combined. Those of an outer total are totals."""
+        length, part = order.shape[1], _part_of_a_sum(*order.shape, is_outer)
+        if rest := length % part:
+            head, tail = (
+                self.total(operation, *self._some(term, order, columns), shape, is_outer)
+                for columns in (slice(-rest), slice(-rest, None))
+            )
+            both = reductions.COMBINE[operation](expression(head), expression(tail))
+            return repeated(both, shape)
+        if part == length:
+            return self._chain(operation, term, order, shape)
+        parts = self.total(operation, term, order.reshape(-1, part), (*shape, length // part))
+        order = numbered((len(order), length // part))
+        return self.total(operation, expression(parts), order, shape, is_outer=True)
+
+    def _some(self, term: Scalar, order: Array, columns: slice) -> tuple[Scalar, Array]:
+        """The terms in some columns of `order` as an array of their own, and its order."""
+        if any(operand.operands for operand in term.operands):
+            term = expression(self.read(self.home(repeated(term, (order.size,)))))
+
+        def restricted(x: Scalar) -> Scalar:
+            if x.op == Op.LOAD:
+                return expression(self.read(selected(x.view, order[:, columns]), share=False))
+            return self.graph.like(x, tuple(map(restricted, x.operands)))
+
+        return restricted(term), numbered(order[:, columns].shape)
+
+    def _chain(self, operation: str, term: Scalar, order: Array, shape: tuple) -> Array:
         target = self.memory.add(Role.SCRATCH, shape, term.dtype)
         start = self.graph.constant(reductions.identity(operation, term.dtype), term.dtype)
         running = self.graph.load(target, term.dtype, Op.RUNNING)

@@ -1,7 +1,7 @@
 """Gives each stage its operations. What a later stage also needs is stored on the way."""
 
 import dataclasses
-from collections import ChainMap, defaultdict
+from collections import ChainMap, Counter, defaultdict
 from collections.abc import Mapping
 
 from annealjax.compiler.ir import rolled
@@ -47,15 +47,32 @@ class _Draft:
 
 def _shared(body: Stages, memory: Memory) -> Stages:
     drafts = {stage: _Draft(stage) for stage in rolled.flattened(body)}
+    writers = Counter(view.buffer for stage in drafts for _, view in stage.stores)
     computed_in: dict[int, dict[Scalar, _Draft]] = defaultdict(dict)
     for stage, draft in drafts.items():
         earlier = computed_in[stage.order.size]
         for source in dict.fromkeys(earlier[x] for x in _borrowed(stage, earlier)):
             _finish_in(source, stage, earlier)
+        if _only_stores_a_result(stage, memory, writers):
+            # The stage that computes the result fills the buffer, and later ones read it there.
+            [(scalar, view)] = stage.stores
+            if earlier.get(scalar, draft).kept.setdefault(scalar, view) is view:
+                draft.stage = dataclasses.replace(stage, stores=[])
+                if scalar in earlier:
+                    continue
         draft.loads = {x: earlier[x].keep(x, memory) for x in _borrowed(stage, earlier)}
         draft.operations = depth_first(stage.roots, done=earlier)
         earlier.update(dict.fromkeys(_costly(draft.operations, earlier), draft))
     return rolled.mapped(body, lambda stage: drafts[stage].finished())
+
+
+def _only_stores_a_result(stage: Stage, memory: Memory, writers: Counter[int]) -> bool:
+    """Whether a stage fills one scratch buffer, which no other stage changes."""
+    if len(stage.stores) != 1 or stage.in_sequence or stage.total:
+        return False
+    [(_, view)] = stage.stores
+    is_scratch = memory.buffers[view.buffer].role == Role.SCRATCH
+    return is_scratch and writers[view.buffer] == 1 and not view.shifts
 
 
 def _costly(operations: list[Scalar], earlier: Mapping[Scalar, _Draft]) -> list[Scalar]:
