@@ -5,7 +5,7 @@ STUDY ?= alpine
 BENCHMARK ?= throughput
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow lint bench gpu-check clean
+.PHONY: run test test-slow test-oldest lint bench gpu-check clean
 
 run: $(VENV)/.package
 	$(BIN)/annealjax run $(STUDY) --out results/$(basename $(notdir $(STUDY)))
@@ -15,6 +15,13 @@ test: $(VENV)/.extra-test
 
 test-slow: $(VENV)/.extra-test
 	$(BIN)/python -m pytest -q -n 2 -m slow
+
+# Each dependency at the lowest version that pyproject.toml allows.
+test-oldest: $(VENV)/.extra-test
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-oldest
+	$(BIN)/uv pip install --quiet --python .venv-oldest --resolution lowest-direct --editable '.[test]'
+	.venv-oldest/bin/python -m pytest -q -n 2 -m "not slow"
 
 lint: $(VENV)/.extra-lint
 	$(BIN)/ruff check .

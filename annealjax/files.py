@@ -3,8 +3,8 @@
 import os
 import time
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
@@ -16,16 +16,24 @@ def write_whole(path: Path, writer: Callable[[Path], object]) -> Path:
     """Have `writer` fill a temporary file, and move that into place once it is on the disk."""
     temporary = temporary_name(path)
     try:
-        writer(temporary)
-        with temporary.open("rb+") as file:
-            os.fsync(file.fileno())
-        return temporary.replace(path)
+        with explaining(path):
+            writer(temporary)
+            with temporary.open("rb+") as file:
+                os.fsync(file.fileno())
+            return temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+@contextmanager
+def explaining(path: Path) -> Iterator[None]:
+    """A failed write names its place and its cause, and says what to do."""
+    try:
+        yield
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else error
         message = f"cannot write {path}: {reason}. Finished work is kept, so run again to resume"
         raise type(error)(message) from None
-    finally:
-        temporary.unlink(missing_ok=True)
 
 
 def temporary_name(path: Path) -> Path:

@@ -1,8 +1,10 @@
 """What a run cannot exceed: the words of the noise counter, and the memory of the machine."""
 
-import os
+from functools import cache
 
-from annealjax import devices
+import psutil
+
+from annealjax import devices, quotas
 
 MOST = {
     "steps": 2**31 - 2**16,
@@ -18,9 +20,10 @@ def check_count(name: str, count: int) -> None:
         raise ValueError(f"a run has at most {MOST[name]:,} {name}, got {count:,}")
 
 
+@cache
 def host_memory() -> int:
-    """The bytes of this machine's main memory."""
-    return os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    """The bytes of main memory that this process may use."""
+    return int(min(psutil.virtual_memory().total, quotas.memory()))
 
 
 def device_memory() -> int:

@@ -82,6 +82,8 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
             f"JAX cannot trace {name} ({type(error).__name__}): use jax.numpy in place of numpy "
             "and math, use jnp.where in place of `if`, and bind sizes with functools.partial"
         ) from error
+    except OverflowError as error:
+        raise ValueError(f"an integer in {name} does not fit int32; write it as a float") from error
     # Index arrays and masks stay in the program, so that a kernel can resolve them as it compiles.
     fixed = tuple(np.array(value) if _is_structure(value) else None for value in closed.consts)
     data = tuple(

@@ -38,18 +38,18 @@ def run(
     distributed: Annotated[
         bool, typer.Option("--distributed", help="Share among the hosts of Slurm, MPI or a TPU.")
     ] = False,
-    coordinator: Annotated[
-        str | None, typer.Option(help="HOST:PORT of rank 0, where no cluster is detected.")
+    coordinator: Annotated[str | None, typer.Option(hidden=True)] = None,
+    processes: Annotated[
+        int | None, typer.Option(min=1, help="How many share, with no launcher.")
     ] = None,
-    processes: Annotated[int | None, typer.Option(min=1, help="How many meet there.")] = None,
     rank: Annotated[int | None, typer.Option(min=0, help="Which of them this is.")] = None,
 ) -> None:
     """Run or resume a study, print its best cells, and write its results and pictures."""
     with _short_errors():
         from annealjax.cli import hosts
 
-        # JAX must meet the other hosts before anything else uses it.
-        share = hosts.share(shard, distributed, coordinator, processes, rank)
+        # The cards must be chosen before anything else uses JAX.
+        share = hosts.share(shard, distributed, processes, rank)
         from annealjax.cli import running
 
         running.run(study, out, overwrite, dry_run, share)

@@ -24,8 +24,9 @@ def print_sweep(console: Console, name: str, data: xr.Dataset) -> None:
     cells, replicas = diverged.size // data.sizes["replica"], data.sizes["replica"]
     heading = f": {cells:,} × {replicas:,} replicas on {backends}, {int(diverged.sum()):,} diverged"
     console.print(Text.assemble((name, "bold"), heading))
-    rows = [_row(cell) for cell in summary.ranked_cells(data).head(_BEST_CELLS).to_dict("records")]
-    print_table(console, rows)
+    digits = {axis: summary.digits_for(data[axis].values, 4) for axis in summary.axes_of(data)}
+    best = summary.ranked_cells(data).head(_BEST_CELLS).to_dict("records")
+    print_table(console, [_row(cell, digits) for cell in best])
     if "iteration" in data.dims:
         console.print("tuned:", data["settings"].sel({"method": "tuned"}).item())
     console.print()
@@ -65,7 +66,7 @@ def print_table(console: Console, rows: list[dict[str, str]]) -> None:
     console.print(table)
 
 
-def _row(cell: dict[Any, Any]) -> dict[str, str]:
+def _row(cell: dict[Any, Any], digits: dict[str, int]) -> dict[str, str]:
     row = {}
     for name, value in cell.items():
         if name == "success_rate":
@@ -74,5 +75,7 @@ def _row(cell: dict[Any, Any]) -> dict[str, str]:
             )
         elif name not in ("success_low", "success_high", "median_value"):
             heading = name.removesuffix("_value").replace("median_", "median ")
-            row[heading] = f"{value:.4g}" if isinstance(value, float) else str(value)
+            row[heading] = (
+                f"{value:.{digits.get(name, 4)}g}" if isinstance(value, float) else str(value)
+            )
     return row

@@ -11,7 +11,7 @@ from annealjax.cli.hosts import Share
 from annealjax.progress import Progress
 from annealjax.study import estimate
 from annealjax.study.folder import Folder
-from annealjax.study.runner import Runner, draw
+from annealjax.study.runner import Runner, draw, pictures
 from annealjax.study.study import Study
 
 
@@ -46,5 +46,6 @@ def plot(path: Path) -> list[Path]:
     """Draw a folder's pictures again from its stored results, and say which they are."""
     folder = Folder(path)
     study = folder.study()
+    folder.claim_pictures(pictures(study))
     matplotlib.use("agg")
     return draw(study, {name: folder.load(name) for name in study.result_names}, folder)

@@ -116,12 +116,13 @@ class Budget(NamedTuple):
 
     def _counted(self, dynamics: Dynamics, force: Force, move: Move) -> Array | None:
         count, factor = self.unstable_bounces, jnp.asarray(force.factor, move.end.value.dtype)
-        if count is None or move.has_bounced is None:
+        ratio = None if count is None else dynamics.stiffness_ratio(factor)
+        if count is None or ratio is None or move.has_bounced is None:
             return None
         way = move.end.position - move.origin.position
         bending = jnp.sum((move.end.gradient - move.origin.gradient) * way)
         # Rattling in a kink is exactly at the limit.
-        is_unstable = bending * dynamics.stiffness_ratio(factor) > 1.005 * jnp.sum(way * way)
+        is_unstable = bending * ratio > 1.005 * jnp.sum(way * way)
         return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 2, 0))
 
 

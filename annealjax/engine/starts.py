@@ -11,6 +11,7 @@ from jax import Array
 from annealjax import checks, devices, limits, noise, precision
 from annealjax.engine.replica import Replica, Simulation
 from annealjax.loops import cells, masked_jvp
+from annealjax.problem.objective import NAN_GRADIENTS
 from annealjax.problem.positions import Layout
 
 
@@ -112,7 +113,4 @@ def check_started(replicas: Replica) -> None:
         raise ValueError("the start is not finite")
     if not np.isfinite(point.value).all():
         raise ValueError("the objective is not finite at the start")
-    raise ValueError(
-        "the objective's gradient is not finite at the start. JAX gives NaN for sqrt or norm at 0, "
-        "and for a jnp.where whose unused branch is NaN"
-    )
+    raise ValueError(f"the objective's gradient is not finite at the start. {NAN_GRADIENTS}")

@@ -80,9 +80,9 @@ class _Programs(eqx.Module):
 class TracedDynamics(Dynamics):
     """A user's dynamics, for positions of one size."""
 
-    programs: _Programs
-    normals: Shape = eqx.field(static=True)
-    works_at_zero: bool = eqx.field(static=True)
+    programs: _Programs = eqx.field(kw_only=True)
+    normals: Shape = eqx.field(static=True, kw_only=True)
+    works_at_zero: bool = eqx.field(static=True, kw_only=True)
 
     def __init__(
         self, own: Dynamics, number: ShapeDtypeStruct, vector: ShapeDtypeStruct, has_walls: bool
@@ -139,7 +139,7 @@ class TracedDynamics(Dynamics):
 class TracedCooling(Cooling):
     """A user's cooling."""
 
-    programs: _Programs
+    programs: _Programs = eqx.field(kw_only=True)
 
     def __init__(self, own: Cooling, number: ShapeDtypeStruct) -> None:
         self.programs = _Programs.of(own)
@@ -152,10 +152,10 @@ class TracedCooling(Cooling):
 class TracedLandscape(Landscape):
     """A user's landscape."""
 
-    programs: _Programs
+    programs: _Programs = eqx.field(kw_only=True)
 
     def __init__(self, own: Landscape, number: ShapeDtypeStruct) -> None:
-        self.programs = _Programs.of(own)
+        self.lift, self.modifier, self.programs = 1.0, jnp.arctan, _Programs.of(own)  # type: ignore[assignment]
         self.programs.add(own, "height", (self.programs.add(own, "init", (number,)), number))
         self.programs.add(own, "force", (number, None, number))
 

@@ -1,10 +1,13 @@
 """Sharing work among the processor's cores."""
 
+import math
 import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import TypeVar
+
+from annealjax import quotas
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -15,9 +18,8 @@ _SMALLEST_TASK = 10**6
 
 def count() -> int:
     """How many cores this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return math.ceil(min(allowed or 1, quotas.cores()))
 
 
 def share(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:

@@ -9,10 +9,9 @@ import numpy as np
 from jax import Array
 
 from annealjax.compiler.ir.buffers import Buffer
+from annealjax.compiler.llvm.cpu.frame import CACHE_LINE
 
 Values = TypeVar("Values", np.ndarray, Array)
-
-_CACHE_LINE = 64
 
 
 def padded(values: Values, lanes: int) -> Values:
@@ -52,11 +51,11 @@ def cyclic(values: Values, width: int) -> Values:
 def zeros(buffers: Sequence[Buffer], leading: tuple[int, ...], width: int) -> list[np.ndarray]:
     """Tiles for some buffers. Each starts on a cache line, so that no vector straddles two."""
     sizes = [math.prod(leading) * width * each.size * each.dtype.itemsize for each in buffers]
-    memory = np.zeros(sum(sizes) + (len(sizes) + 1) * _CACHE_LINE, np.uint8)
-    start, arrays = -memory.ctypes.data % _CACHE_LINE, []
+    memory = np.zeros(sum(sizes) + (len(sizes) + 1) * CACHE_LINE, np.uint8)
+    start, arrays = -memory.ctypes.data % CACHE_LINE, []
     for buffer, size in zip(buffers, sizes, strict=True):
         arrays.append(
             np.ndarray((*leading, *buffer.shape, width), buffer.dtype, memory.data, start)
         )
-        start += size + -size % _CACHE_LINE
+        start += size + -size % CACHE_LINE
     return arrays

@@ -69,7 +69,7 @@ class Scheduled(Cooling):
         return jnp.where(is_zero, 0, temperature)
 
     def _highest_up_to(self, step: Array) -> Array:
-        earlier = np.append(0, 2 ** np.arange(31)).astype(np.int32)
+        earlier = jnp.asarray(np.append(0, 2 ** np.arange(31)), np.int32)
         temperatures = jax.lax.stop_gradient(jax.vmap(self.temperature)(earlier))
         return jnp.where((earlier <= step) & (temperatures > 0), temperatures, 0).max()
 

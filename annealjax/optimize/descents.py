@@ -23,6 +23,8 @@ class Descents:
         self.lanes, self.fields, self.state = lanes, lanes.fields, state
         self.most_steps = min(100 + 6 * dimension, 4000)
         self.tolerance, self._stride = 0.0, 12
+        self.coarsest = 0.0
+        """The largest `resolution` of any batch."""
 
     @property
     def resolution(self) -> float:
@@ -44,6 +46,7 @@ class Descents:
             if self.tolerance >= used / 4 and settled.mean() >= _QUORUM and leader_settled:
                 break
         self._stride, found = max(8, step // 3), self._reached(len(points))
+        self.coarsest = max(self.coarsest, self.resolution)
         self.state.keep(found)
         self.state.check()
         return found
@@ -78,6 +81,7 @@ class Descents:
             lanes.advance(objective, range(1), len(batch))
             parts.append([lanes.read(field, len(batch)) for field in (fields.value, fields.slope)])
         values, slopes = map(np.concatenate, zip(*parts, strict=True))
+        self.state.note_range(values)
         return values, slopes
 
     def inverse_curvature(self) -> float:
@@ -97,6 +101,7 @@ class Descents:
     def _values(self, count: int) -> np.ndarray:
         """The values that some lanes have reached. The search keeps the best of them."""
         values = self.lanes.read(self.fields.value, count)
+        self.state.note_range(values)
         if values.min() < self.state.value:
             winner = int(values.argmin())
             position = self.lanes.read(self.fields.position, winner + 1)[winner]

@@ -29,6 +29,10 @@ class Minima(NamedTuple):
         """The rows of the finite values, best first."""
         return np.argsort(self.values, kind="stable")[: np.isfinite(self.values).sum()]
 
+    def distances_from(self, start: np.ndarray) -> np.ndarray:
+        """Each coordinate counts in units of the start's own size or, if that is 0, of 1."""
+        return np.linalg.norm((self.positions - start) / np.where(start, abs(start), 1), axis=1)
+
     def one_of_each_level(self, resolution: float) -> np.ndarray:
         """The ranking, without the rows whose value repeats the one before."""
         order = self.ranking()
@@ -51,17 +55,16 @@ class Minima(NamedTuple):
         return ranked.at(np.flatnonzero(rank - opened < _MOST_TWINS)[:count])
 
     def distinct(self, values_at: Callable[[np.ndarray], np.ndarray], blur: np.ndarray) -> "Minima":
-        """The ranked rows that rising ground, and more than `blur`, part from every lower one."""
-        ranked = self.at(self.ranking())
-        higher, lower = np.tril_indices(len(ranked.values), -1)
+        """Of ranked rows, those that rising ground and more than `blur` part from each before."""
+        higher, lower = np.tril_indices(len(self.values), -1)
         if not len(higher):
-            return ranked
-        origins, ways = ranked.positions[higher], ranked.positions[lower] - ranked.positions[higher]
+            return self
+        origins, ways = self.positions[higher], self.positions[lower] - self.positions[higher]
         between = values_at(np.concatenate([origins + share * ways for share in _ON_THE_WAY]))
-        level = (ranked.values + 64 * rounding(ranked.values))[higher]
+        level = np.maximum.accumulate(self.values + 64 * rounding(self.values))[higher]
         is_parted = (between.reshape(len(_ON_THE_WAY), -1) > level).any(axis=0)
         repeats = higher[~(is_parted & (abs(ways) > blur).any(axis=1))]
-        return ranked.at(np.bincount(repeats, minlength=len(ranked.values)) == 0)
+        return self.at(np.bincount(repeats, minlength=len(self.values)) == 0)
 
 
 def rounding(values: np.ndarray) -> np.ndarray:

@@ -12,7 +12,7 @@ from scipy.optimize import OptimizeResult
 from annealjax import checks, noise
 from annealjax.optimize import results
 from annealjax.optimize.minima import Minima
-from annealjax.optimize.scipy_method import also_a_scipy_method
+from annealjax.optimize.scipy_method import also_a_scipy_method, called
 from annealjax.optimize.search import Effort, Search
 from annealjax.optimize.state import Ending, SearchState, Stop
 from annealjax.optimize.task import Task, prepare
@@ -107,7 +107,7 @@ def _watch(
     if callback is not None:
         try:
             with jax.enable_x64(x64), np.errstate(**errors):
-                answer = callback(results.progress(task, state))
+                answer = called(callback, results.progress(task, state))
         except StopIteration:
             answer = True
         if np.shape(answer) == () and answer:

@@ -10,7 +10,7 @@ from annealjax.optimize.task import Task
 
 def progress(task: Task, state: SearchState) -> OptimizeResult:
     """The best point so far, and the work done."""
-    x, count = task.layout.unflatten(state.position.copy()), state.evaluations
+    x, count = task.position(state.position), state.evaluations
     return OptimizeResult(x=x, fun=float(state.value), nit=state.cycles, nfev=count, njev=count)
 
 
@@ -29,6 +29,6 @@ def final(task: Task, state: SearchState, ending: Ending, found: Minima) -> Opti
         success=ending in (Ending.TARGET, Ending.STAGNATION) and not missed,
         status=list(Ending).index(ending),
         message="; ".join(remarks),
-        xl=task.layout.unflatten(found.positions),
+        xl=task.position(found.positions),
         funl=found.values,
     )

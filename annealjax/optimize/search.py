@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from annealjax import devices
-from annealjax.optimize import burst, evolution, minima, moves, quench
+from annealjax.optimize import burst, evolution, minima, moves, quench, ties
 from annealjax.optimize.descents import Descents
 from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.minima import Minima
@@ -15,6 +15,7 @@ from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng, Space
 from annealjax.optimize.state import Ending, SearchState, Stop
 from annealjax.optimize.walkers import Walkers
+from annealjax.problem.objective import NAN_GRADIENTS
 
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
 _ELITE_SIZES = (40, 128, 24, 256)
@@ -24,6 +25,10 @@ _CONFIRMATION = 3
 _MOST_MINIMA = 32
 # The cycle of the first cloud, where gradients mislead and where they do not.
 _EARLY_CLOUD, _LATE_CLOUD = 2, 48
+# So many reaches from the start, a search that is still going outwards looks much further.
+_FAR = 1e3
+# People write sides so many times longer than any length that matters to mean no bound at all.
+_AS_GOOD_AS_OPEN = 1e14
 
 
 class Effort(NamedTuple):
@@ -44,46 +49,90 @@ class Search:
     ) -> None:
         self.objective, self.space, self.effort = objective, space, effort
         self.rng, self.state = rng, state
-        self.origin = space
-        """The space as given. Every other restart centres `space` on the best point instead."""
+        self.origin = self.home = space
+        """The space as given or zoomed, and the same for the restart that found the best point."""
         quenching, dimension = quench.loop(objective), len(space.start)
         self.count = effort.replicas or _replicas_for(quenching.cost.operations)
         self.descents = Descents(Lanes(quenching, self.count, state), dimension, state)
         self.walkers = Walkers(Lanes(burst.loop(objective), self.count // 2, state), rng, state)
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
-        self.negligible, self.quenches_astray = effort.tolerance, 0
+        self.negligible, self.quenches_astray, self.furthest = np.inf, 0, _FAR
         self.next_cloud = _EARLY_CLOUD if len(space.start) <= evolution.MOST_DIMENSIONS else np.inf
         """The cycle at which the next cloud is due."""
 
     def run(self) -> None:
         """Restart until restarts stop finding anything lower."""
-        space = self.origin = self.origin.measured(self._value_and_grad, self.rng, self.count)
-        fruitless = 0
+        self._check_gradient()
+        spaces, fruitless = self._spaces(), 0
         for restart in itertools.count():
-            record = self.state.value
-            self.space = space.around(self.state.position) if restart % 2 else space
-            lowest = self._converge(restart)
+            record, is_centred = self.state.value, restart % 2
+            if restart == 4:
+                spaces = [x for x in spaces if x is self.home or not x.is_zoomed]
+            # Spaces take turns, and every other restart is centred on the best point.
+            self.origin = self.home if is_centred else spaces[restart // 2 % len(spaces)]
+            self.space = self.origin.around(self.state.position) if is_centred else self.origin
+            self.home = self.home if restart else self.origin
+            lowest = self._converge(restart, is_first=not is_centred and restart < 2 * len(spaces))
             if self._beats(lowest, record):
-                fruitless = 0
+                self.home, fruitless = self.origin, 0
             else:
                 fruitless += 1 if self._beats(record, lowest) else _CONFIRMATION
-            if fruitless >= self.effort.patience:
-                raise Stop(Ending.STAGNATION)
+            if fruitless >= self.effort.patience and restart >= 2 * len(spaces) - 2:
+                is_flat = self.state.is_flat() and self.space.reach.any()
+                raise Stop(Ending.FLAT if is_flat else Ending.STAGNATION)
 
     def polished(self, wait_for_all: bool) -> Minima:
         """The distinct minima that were found, best first, to full precision."""
+        state = self.state
         count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
+        if self.origin is not self.home:
+            self.space, self.stretch[:] = self.home.around(state.position), 0
         objective = self._scaled()
-        found = self.descents.polish(
-            objective, self.state.candidates(count).positions, wait_for_all
-        )
-        blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
-        return found.distinct(lambda points: self._value_and_grad(points, objective.scale)[0], blur)
 
-    def _converge(self, restart: int) -> float:
+        def values_at(points: np.ndarray) -> np.ndarray:
+            return self._value_and_grad(points, objective.scale)[0]
+
+        found = self.descents.polish(objective, state.candidates(count).positions, wait_for_all)
+        blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
+        if not self.home.has_start:
+            return found.at(found.ranking()).distinct(values_at, blur)
+        rivals = state.nearest(self.count // 2, self._near_tie())
+        rivals = self.descents.polish(objective, rivals.positions, wait_for_all)
+        found = ties.nearest_first(found.joined(rivals), state, values_at, self.rng)
+        return found.distinct(values_at, blur).at(slice(_MOST_MINIMA))
+
+    def _near_tie(self) -> float:
+        """How far above the best an unpolished minimum may be, and yet equal it."""
+        negligible = self.negligible if np.isfinite(self.negligible) else 0
+        return max(self.descents.coarsest, negligible) + 1e-6 * abs(self.state.value)
+
+    def _spaces(self) -> list[Space]:
+        """The space as given and, if it is vast, zoomed in. The likelier to pay comes first."""
+        whole, zoomed = self.origin, self.origin.zoomed(self._value_and_grad, self.rng)
+        spaces = [whole] if zoomed is None else [whole, zoomed]
+        if zoomed is not None and (whole.reach > _AS_GOOD_AS_OPEN * zoomed.reach).any():
+            spaces.reverse()
+        return [each.measured(self._value_and_grad, self.rng, self.count) for each in spaces]
+
+    def _check_gradient(self) -> None:
+        """Lanes take a slope that is NaN for 0, so one that is always 0 needs a second look."""
+        points = self.space.sample(self.rng, 16)
+        values, slopes = self._value_and_grad(points, self.space.reach)
+        points, is_finite = points.astype(slopes.dtype), np.isfinite(values)
+        is_suspect = ~slopes[is_finite].any(axis=0) & (self.space.reach > 0)
+        if is_finite.sum() < 4 or not is_suspect.any():
+            return
+        gradients = self.objective.unscaled.gradients_at(points)[is_finite]
+        for coordinate in np.flatnonzero(np.isnan(gradients).all(axis=0) & is_suspect):
+            raise ValueError(
+                f"the objective's gradient is NaN along coordinate {coordinate} wherever it was "
+                f"tried. {NAN_GRADIENTS}"
+            )
+
+    def _converge(self, restart: int, is_first: bool) -> float:
         """Cycle from new starts until the best of them stays put, and return its value."""
-        found, size = self._scatter(restart), _ELITE_SIZES[restart % len(_ELITE_SIZES)]
+        found, size = self._scatter(is_first), _ELITE_SIZES[restart % len(_ELITE_SIZES)]
         elite = found.at(found.one_of_each_level(self.descents.resolution)[:size])
         self.state.close_cycle()
         if not len(elite.values):
@@ -98,18 +147,18 @@ class Search:
             self.state.close_cycle()
         return elite.values[0]
 
-    def _scatter(self, restart: int) -> Minima:
+    def _scatter(self, is_first: bool) -> Minima:
         """Minima below new starts. At first a few lanes go ahead, in case the problem is easy."""
         self.stretch[:], self.descents.tolerance = 0, 0.0
         points = self.space.sample(self.rng, self.count)
-        if restart:
+        if not is_first:
             return self._quench(points, np.inf)
         if self.space.has_start:
             points[0] = self.space.start
         batches = np.split(points, [max(16, self.count // 8)] if self.count > 16 else [])
         found = Minima.joined(*(self._quench(batch, np.inf) for batch in batches))
         gap = np.sort(found.values)[len(points) // 8] - found.values.min()
-        self.negligible = max(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
+        self.negligible = min(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
         return found
 
     def _cycle(self, elite: Minima, size: int, portfolio: moves.Portfolio) -> Minima:
@@ -147,12 +196,24 @@ class Search:
 
     def _quench(self, points: np.ndarray, record: float) -> Minima:
         found = self.descents.rank(self._scaled(), points, record)
+        self._look_further()
         # A plateau far out may lead for a while, and yet lose to a true minimum.
         self.quenches_astray += self.origin.has_escaped(self.state.position)
         has_overflowed = self.state.value < -(np.finfo(found.values.dtype).max ** 0.9)
         if has_overflowed or self.quenches_astray > 2 * _IDLE_CYCLES:
             raise Stop(Ending.UNBOUNDED)
         return found
+
+    def _look_further(self) -> None:
+        """From minimum to minimum, a search would take for ever to find that they never end."""
+        state, origin = self.state, self.origin
+        while self.furthest < origin.remoteness(state.position) and not origin.has_escaped(
+            state.position
+        ):
+            self.furthest = 1.01 * origin.remoteness(state.position)
+            for _ in range(4):
+                further = origin.beyond(state.position, self.rng, self.count)
+                self.descents.evaluate(self._scaled(), further)
 
     def _first_temperature(self, elite: Minima) -> float:
         """From how far apart the minima lie in value or, if they do not, from the curvature."""
@@ -181,8 +242,8 @@ class Search:
         )
 
     def _beats(self, value: float, record: float) -> bool:
-        margin = max(self.descents.resolution, self.negligible) + minima.rounding(np.asarray(value))
-        return bool(value < record - margin)
+        margin = max(self.descents.resolution, self.negligible, self.effort.tolerance)
+        return bool(value < record - margin - minima.rounding(np.asarray(value)))
 
 
 def _replicas_for(operations: float) -> int:

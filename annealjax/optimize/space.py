@@ -11,9 +11,10 @@ Rng = np.random.Generator
 
 # A positive range wider than this ratio is also sampled by its logarithm.
 _WIDE_RATIO = 100
-# People write such widths to mean no bound at all.
-_AS_GOOD_AS_OPEN = 1e30
 _MEASUREMENTS = 8
+# A box this many times wider than the lengths that matter is also searched as if it had no walls.
+_VAST = 1e4
+_MOST_RADII, _POINTS_AT_A_RADIUS = 48, 16
 
 ValueAndGrad = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 """The values at some points, and the gradients there in the given units."""
@@ -27,13 +28,39 @@ class Space:
         everywhere = np.full_like(start, np.inf)
         self.lower, self.upper = map(np.asarray, walls or (-everywhere, everywhere))
         self.start, self.has_start, width = start, has_start, self.upper - self.lower
-        self.is_open = width >= _AS_GOOD_AS_OPEN
+        self.is_open, self.is_zoomed = np.isinf(width), False
         self.is_wide = (self.lower > 0) & (self.upper > _WIDE_RATIO * self.lower) & ~self.is_open
         self.nearby = np.minimum(np.where(start == 0, width, 4 * abs(start)), width)
         self.is_hinted = (start != 0) & (has_start | (abs(start) > 1))
         """Where the start suggests the coordinate's units."""
         self.reach = np.where(self.is_open, np.where(self.is_hinted, self.nearby, 1), width)
         """The extent of each coordinate."""
+
+    def zoomed(self, value_and_grad: ValueAndGrad, rng: Rng) -> "Space | None":
+        """The space with vast sides taken as open, if it has any.
+
+        Points go to all distances from the start. The lowest shows how far the function reaches.
+        """
+        widths = np.where(self.is_open, 0, self.reach)
+        if not widths.any():
+            return None
+        decades = np.log10([min(widths[widths > 0].min(), 1e6) * 1e-9, widths.max()], dtype=float)
+        radii = np.logspace(decades[0], decades[1], min(_MOST_RADII, int(np.ptp(decades)) + 1))
+        radii = np.append(0, radii[::-1].repeat(_POINTS_AT_A_RADIUS))[:, None]
+        offsets = np.minimum(radii, widths) * rng.uniform(-1, 1, (len(radii), len(widths)))
+        values, _ = value_and_grad(self.fold(self.start + offsets), self.reach)
+        hint = np.where(self.is_hinted, self.nearby, 0 if values.argmin() else 1)
+        reach = np.maximum(4 * radii[values.argmin()], hint).astype(widths.dtype)
+        is_vast = widths > _VAST * reach
+        if not is_vast.any():
+            return None
+        return self._with(
+            reach=np.where(is_vast, reach, self.reach),
+            is_open=self.is_open | is_vast,
+            is_wide=self.is_wide & ~is_vast,
+            is_hinted=self.is_hinted | is_vast,
+            is_zoomed=np.True_,
+        )
 
     def measured(self, value_and_grad: ValueAndGrad, rng: Rng, count: int) -> "Space":
         """The space with units for the open coordinates whose start suggests none.
@@ -98,9 +125,23 @@ class Space:
 
     def has_escaped(self, point: np.ndarray) -> bool:
         """Whether a point is so far out that only an endless descent can have led there."""
-        return bool((abs(point - self.start) > 1e20 * self.reach).any())
+        return bool(self.remoteness(point) > 1e20)
 
-    def _with(self, **changes: np.ndarray) -> "Space":
+    def remoteness(self, point: np.ndarray) -> float:
+        """How many reaches a point is from the start, towards sides that have no wall."""
+        way = point - self.start
+        is_endless = np.isinf(np.where(way > 0, self.upper, self.lower))
+        return float((abs(way[is_endless]) / self.reach[is_endless]).max(initial=0))
+
+    def beyond(self, point: np.ndarray, rng: Rng, count: int) -> np.ndarray:
+        """Points that go on from one that is far out, up to a thousand times as far."""
+        way = point - self.start
+        factors = 10 ** (rng.uniform(0, 3, (count, 1)) - 0.1 * rng.random((count, len(way))))
+        is_far = abs(way) > self.reach
+        is_moved = is_far & (rng.random(factors.shape) < rng.uniform(0, 2, (count, 1)))
+        return self.fold(np.where(is_moved, self.start + factors * way, point))
+
+    def _with(self, **changes: np.ndarray | np.bool_) -> "Space":
         changed = copy.copy(self)
         vars(changed).update(changes)
         return changed

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from annealjax.optimize.minima import Minima
+from annealjax.optimize.minima import Minima, rounding
 
 # Above this many numbers, the minima that are kept for the result are thinned out.
 _MOST_KEPT = 2**21
@@ -23,6 +23,7 @@ class Ending(enum.Enum):
     INTERRUPT = "interrupted by Ctrl-C"
     NOT_FINITE = "the objective was not finite at any point that was tried"
     UNBOUNDED = "the descent goes on without limit, in value or along a coordinate; give bounds"
+    FLAT = "the objective had one value wherever it was tried; give narrower bounds, or a start"
 
 
 class Stop(Exception):
@@ -43,7 +44,7 @@ class SearchState:
         seconds: float,
         after_cycle: Callable[["SearchState"], None],
     ) -> None:
-        self.position, self.value = start, np.inf
+        self.start, self.position, self.value, self._highest = start, start, np.inf, -np.inf
         self.target, self.after_cycle = target, after_cycle
         self.deadline, self._last_moment = started + seconds, started + 1.1 * seconds
         self.cycles = self.evaluations = 0
@@ -74,14 +75,35 @@ class SearchState:
         self.cycles += 1
         self.after_cycle(self)
 
+    def note_range(self, values: np.ndarray) -> None:
+        """Remember the highest finite value."""
+        self._highest = max(self._highest, values.max(where=values < np.inf, initial=-np.inf))
+
+    def is_flat(self) -> bool:
+        """Whether all finite values so far are equal, to rounding."""
+        return bool(self._highest - self.value <= rounding(np.asarray(self.value)))
+
     def keep(self, found: Minima) -> None:
         """Remember some candidates for the list of distinct minima."""
         self._kept.append(found)
         self._room -= found.positions.size
         if self._room < 0:
-            self._kept, self._room = [self.candidates(256)], _MOST_KEPT
+            lowest = self.candidates(256)
+            near = self.nearest(32, np.ptp(lowest.values[:16]) if len(lowest.values) else 0)
+            self._kept, self._room = [lowest, near], _MOST_KEPT
 
     def candidates(self, count: int) -> Minima:
         """The best point, and then the lowest others that do not plainly repeat each other."""
+        return self._all().varied(count)
+
+    def nearest(self, count: int, margin: float) -> Minima:
+        """Of the candidates within a margin of the best, the nearest to the start, but no twins."""
+        near = self._all()
+        near = near.at(near.values <= self.value + margin)
+        distances = near.distances_from(self.start)
+        _, firsts = np.unique(np.round(50 * np.log(distances)), return_index=True)
+        return near.at(firsts[:count])
+
+    def _all(self) -> Minima:
         best = Minima(self.position[None], np.array([self.value], self.position.dtype))
-        return Minima.joined(best, *self._kept).varied(count)
+        return Minima.joined(best, *self._kept)

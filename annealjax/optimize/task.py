@@ -22,6 +22,13 @@ class Task(NamedTuple):
     layout: Layout
     objective: ScaledObjective
     space: Space
+    box: Walls | None
+    """The bounds in float64."""
+
+    def position(self, flat: np.ndarray) -> Any:
+        """Points as the caller gets them. Even a pinned coordinate may have no float32 value."""
+        wide = flat.astype(float)
+        return self.layout.unflatten(wide if self.box is None else wide.clip(*self.box))
 
     @property
     def is_wide(self) -> bool:
@@ -57,18 +64,32 @@ def _draws_wide_numbers(task: Task) -> bool:
 def _in_precision(
     fun: Callable[..., Any], bounds: Any, x0: Any, args: Any, dtype: np.dtype
 ) -> Task:
+    layout, box, start = box_and_start(bounds, x0)
+    if box is not None:
+        start = start.clip(*box) if x0 is None else start
+        box.check_inside("x0", start)
+    walls, start = box and _rounded_inwards(box, dtype), start.astype(dtype)
+    space = Space(walls, start if walls is None else start.clip(*walls), has_start=x0 is not None)
     with jax.enable_x64(dtype == np.float64):
+        objective = Objective.of(fun, dataclasses.replace(layout, dtype=dtype), args)
+    scaled = ScaledObjective(objective, walls, space.reach, dtype.type(0))
+    return Task(dataclasses.replace(layout, dtype=dtype), scaled, space, box)
+
+
+def box_and_start(bounds: Any, x0: Any) -> tuple[Layout, Walls | None, np.ndarray]:
+    """The layout, the bounds and the flat start, which is 0 unless given, in float64."""
+    with jax.enable_x64(True):
         example = position_for(bounds) if x0 is None else x0
-        layout = dataclasses.replace(Layout.of(example), dtype=dtype)
+        layout = dataclasses.replace(Layout.of(example), dtype=np.dtype(float))
         box = None if bounds is None else Walls.of(bounds, layout)
         start = layout.flatten("x0", example)
-        if not np.isfinite(start).all():
-            raise ValueError("x0 must be finite")
-        if box is not None:
-            start = start.clip(*box) if x0 is None else start
-            box.check_inside("x0", start)
-        space = Space(box, start, has_start=x0 is not None)
-        objective = ScaledObjective(
-            Objective.of(fun, layout, args), box, space.reach, dtype.type(0)
-        )
-        return Task(layout, objective, space)
+    if not np.isfinite(start).all():
+        raise ValueError("x0 must be finite")
+    return layout, box, start
+
+
+def _rounded_inwards(box: Walls, dtype: np.dtype) -> Walls:
+    lower, upper = (np.asarray(side, dtype) for side in box)
+    above = np.where(lower < box.lower, np.nextafter(lower, upper), lower)
+    below = np.where(upper > box.upper, np.nextafter(upper, lower), upper)
+    return Walls(np.minimum(above, below), below)  # type: ignore[arg-type]

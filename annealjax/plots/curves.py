@@ -89,7 +89,7 @@ def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
         cell = results.sel(chosen)
         method, missing = summary.method_of(cell), summary.missing(cell).values
         cell = cell.isel(replica=~missing) if missing.any() else cell
-        words = [style.describe(k, v) for k, v in chosen.items() if results.sizes[k] > 1]
+        words = [style.describe(results, k, v) for k, v in chosen.items() if results.sizes[k] > 1]
         title = ", ".join([name] * is_one_of_many + words) or method
         steps = cell["step"].values if "step" in cell else np.zeros(0, int)
         traces, diverged_step = summary.traces_of(cell), cell["diverged_step"].values

@@ -75,7 +75,7 @@ def _panels(name: str, data: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
     others += ["criterion"] if "criterion" in data.dims else []
     for labels in itertools.product(*(data[axis].values.tolist() for axis in others)):
         chosen = dict(zip(others, labels, strict=True))
-        words = [style.describe(axis, value) for axis, value in chosen.items()]
+        words = [style.describe(data, axis, value) for axis, value in chosen.items()]
         yield style.text(", ".join(filter(None, [name, *words]))), data.sel(chosen)
 
 
@@ -129,7 +129,8 @@ def _lay_out(ax: Axes, direction: str, axis: xr.DataArray | None) -> tuple[np.nd
         return labels, np.exp((logs[1:] + logs[:-1]) / 2)
     centres = np.arange(len(labels))
     shown = slice(None, None, math.ceil(len(labels) / 9))
-    ticks = list(map(style.text, labels[shown].tolist()))
+    digits = summary.digits_for(labels, 3)
+    ticks = [style.text(label, digits) for label in labels[shown].tolist()]
     ax.set(**{f"{direction}ticks": centres[shown], f"{direction}ticklabels": ticks})
     return centres, np.arange(len(labels) + 1) - 0.5
 

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
+import xarray as xr
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+
+from annealjax.sweeps import summary
 
 # Paul Tol's muted scheme, whose nine colours stay distinct under colour blindness.
 METHOD_COLOURS = {
@@ -30,9 +33,9 @@ _LABELS = {
 }
 
 
-def text(value: Any) -> str:
+def text(value: Any, digits: int = 3) -> str:
     """A user's text or number, shown as it is: a dollar sign does not start mathematics."""
-    return f"{value:.3g}" if isinstance(value, float) else str(value).replace("$", r"\$")
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value).replace("$", r"\$")
 
 
 def label(name: Any) -> str:
@@ -40,11 +43,12 @@ def label(name: Any) -> str:
     return _LABELS.get(name) or text(name).replace("best_", "best ").replace("median_", "median ")
 
 
-def describe(axis: str, value: Any) -> str:
+def describe(data: xr.Dataset, axis: str, value: Any) -> str:
     """One value of an axis. A name speaks for itself; a number needs its axis."""
     if axis == "criterion":
         return label(value)
-    return value if isinstance(value, str) else f"{axis} {text(value)}"
+    digits = summary.digits_for(data[axis].values, 3)
+    return value if isinstance(value, str) else f"{axis} {text(value, digits)}"
 
 
 def lines(methods: Sequence[str]) -> list[dict[str, Any]]:

@@ -106,7 +106,10 @@ def position_for(bounds: Any) -> Any:
         return layout.unflatten(np.zeros(layout.dimension))
     shape = np.array(bounds, object).shape
     if shape != (2,) and shape[1:] != (2,):
-        raise ValueError(f"bounds must be a (low, high) pair for each coordinate, got {bounds!r}")
+        raise ValueError(
+            "bounds must be a (low, high) pair for each coordinate, or a Bounds(lower, upper); "
+            f"got {bounds!r}"
+        )
     return np.zeros(shape[:-1] or 1)
 
 
@@ -124,6 +127,7 @@ def _sides(bounds: Any, layout: Layout) -> tuple[Any, Any]:
         sides = [jax.tree.map(itemgetter(i), bounds, is_leaf=_is_pair) for i in (0, 1)]
         return _sides(Bounds(*sides), layout)
     pairs = jnp.asarray(bounds) if checks.is_traced(bounds) else np.array(bounds, object)
+    pairs = pairs[0] if pairs.shape == (1, 2) else pairs
     if pairs.shape not in ((2,), (layout.dimension, 2)):
         raise ValueError(
             f"bounds must be one (low, high) pair, {layout.dimension} of them, or a "
@@ -132,7 +136,25 @@ def _sides(bounds: Any, layout: Layout) -> tuple[Any, Any]:
     _check_order(pairs.ndim > 1, layout)
     if checks.is_traced(pairs):
         return pairs[..., 0], pairs[..., 1]
+    _check_pairs(bounds, np.asarray(pairs))
     return _sides(Bounds(pairs[..., 0].tolist(), pairs[..., 1].tolist()), layout)
+
+
+def _check_pairs(bounds: Any, pairs: np.ndarray) -> None:
+    """In two dimensions, `curve_fit`'s (lower, upper) has the shape of two pairs."""
+    if pairs.shape != (2, 2) or None in pairs or not (pairs[0] < pairs[1]).all():
+        return
+    has_tuples, is_pinned = all(isinstance(x, tuple) for x in bounds), pairs[:, 0] == pairs[:, 1]
+    if isinstance(bounds, tuple):
+        is_doubtful = not has_tuples or is_pinned.any()
+    else:
+        is_doubtful = not has_tuples and is_pinned.all()
+    if is_doubtful:
+        first, second = map(tuple, pairs.tolist())
+        raise ValueError(
+            f"the bounds {bounds!r} can be read in two ways: for lower and upper vectors write "
+            f"Bounds({list(first)}, {list(second)}), and for (low, high) pairs {[first, second]}"
+        )
 
 
 def _is_pair(node: Any) -> bool:

@@ -36,9 +36,10 @@ def check(name: str, function: tracing.Traced, inputs: Any) -> None:
         wrong = [read for read in search.found if not read.is_one_of_many]
         if search.found and (wrong or _bears_on_the_result(program.jaxpr, values)):
             index, length, _ = min(wrong or search.found)
+            count = "one coordinate" if length == 1 else f"{length} coordinates"
             raise ValueError(
-                f"{name} reads index {index} of x or of another array, whose length is {length}; "
-                "count from 0, and give a start or a pair of bounds for every coordinate"
+                f"{name} reads index {index} of x, or of another array, which has no more than "
+                f"{count}; count from 0, and give a start or bounds for every coordinate"
             )
 
 

@@ -10,13 +10,17 @@ import numpy as np
 from jax import Array
 
 from annealjax import tracing
-from annealjax.loops import cells
+from annealjax.loops import cache, cells
 from annealjax.problem import indices
 from annealjax.problem.positions import Layout
 
+NAN_GRADIENTS = (
+    "JAX gives NaN for sqrt or norm at 0, and for a jnp.where whose unused branch is NaN"
+)
+
 
 class Objective(eqx.Module):
-    """A traced objective with its `args`, whose floats and arrays may change without recompiling."""
+    """A traced objective with its `args`, whose floats and arrays are the code's inputs."""
 
     function: tracing.Traced
     args: Any
@@ -49,6 +53,15 @@ class Objective(eqx.Module):
         """U and ∇U."""
         function = self.function if self.includes_gradient else jax.value_and_grad(self.function)
         return function(position, self.args)
+
+    def gradients_at(self, positions: np.ndarray) -> np.ndarray:
+        """∇U at each row."""
+        return np.asarray(cache.call_jitted(_gradients, (self, positions), None))
+
+
+def _gradients(inputs: tuple[Objective, Any], _static: None) -> Array:
+    objective, positions = inputs
+    return jax.vmap(objective.value_and_gradient)(positions)[1]
 
 
 def as_tuple(args: Any) -> tuple:

@@ -70,7 +70,8 @@ class Panel:
             matches = [each for each in labels if _reads_as(each, label)]
             if not matches:
                 raise ValueError(f"a sweep in this plot has no {axis} = {label!r} to select")
-            data = data.sel({axis: label if label in matches else matches[0]})
+            nearest = label if label in matches else min(matches, key=lambda x: abs(x - label))
+            data = data.sel({axis: nearest})
         return data
 
 

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import xarray as xr
@@ -10,7 +11,7 @@ import xarray as xr
 from annealjax import files
 from annealjax.files import file_name
 from annealjax.study.study import Study
-from annealjax.sweeps.storage import identity, loading, store, stored_sweep
+from annealjax.sweeps.storage import identity, matching, netcdf, store
 
 _MANIFEST = "study.json"
 
@@ -24,7 +25,8 @@ class Folder:
 
     def in_the_way(self, study: Study, extras: list[str], overwrite: bool) -> list[Path]:
         """What a study would replace here. Unless that was asked for, anything is an error."""
-        clashes = [*self._other_studies(study, extras), *self._other_sweeps(study)]
+        clashes = [*self._other_study(study), *self._other_sweeps(study)]
+        clashes += self._strangers(_file_names(study, extras))
         if clashes and not overwrite:
             what = clashes[0][1]
             raise ValueError(f"{self.path} holds {what}; choose another --out, or add --overwrite")
@@ -36,12 +38,18 @@ class Folder:
             store.remove(path) if path.suffix == store.SUFFIX else path.unlink(missing_ok=True)
         self.path.mkdir(parents=True, exist_ok=True)
         place, sources = str(study.path.resolve()), study.code.digests
-        names = _file_names(study, extras)
-        manifest = {"study": study.text, "path": place, "sources": sources, "files": names}
-        text = json.dumps(manifest, indent=1, ensure_ascii=False)
-        self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
+        self._record(
+            {"study": study.text, "path": place, "sources": sources}, _file_names(study, extras)
+        )
         self._claimant = study
         files.remove_abandoned(self.path)
+
+    def claim_pictures(self, names: list[str]) -> None:
+        """Add some files to those of the study that is here."""
+        for path, what in self._strangers(names):
+            raise ValueError(f"{path.parent} holds {what}; move it, or rename the plot")
+        if not set(names) <= set(self._manifest()["files"]):
+            self._record(self._manifest(), names)
 
     def store_of(self, name: str) -> Path:
         """Where a sweep's blocks go."""
@@ -63,17 +71,24 @@ class Folder:
         """A finished sweep."""
         if not self._dataset_of(name).is_file():
             raise ValueError(f"{self._dataset_of(name)} is missing; run the study again")
-        return loading.opened(self._dataset_of(name))
+        return netcdf.read(self._dataset_of(name))
 
     def save(self, name: str, data: xr.Dataset) -> None:
         """Store a finished sweep."""
-        self.write(file_name(name, ".nc"), lambda path: data.to_netcdf(path, engine="h5netcdf"))
+        self.write(file_name(name, ".nc"), partial(netcdf.write, data))
 
     def write(self, name: str, writer: Callable[[Path], object]) -> Path:
         """Write a file, unless another study has taken the folder since this one claimed it."""
         if self._claimant and _difference(self._manifest(), self._claimant):
             raise ValueError(f"another study has taken {self.path} while this one ran")
         return files.write_whole(self.path / name, writer)
+
+    def _record(self, manifest: dict, names: list[str]) -> None:
+        """The files of earlier plots stay the study's, for as long as they are there."""
+        kept = [name for name in self._manifest().get("files", []) if (self.path / name).exists()]
+        listed = {"files": list(dict.fromkeys([*names, *kept]))}
+        text = json.dumps(manifest | listed, indent=1, ensure_ascii=False)
+        self.write(_MANIFEST, lambda path: path.write_text(text, encoding="utf-8"))
 
     def _dataset_of(self, name: str) -> Path:
         return self.path / file_name(name, ".nc")
@@ -88,26 +103,34 @@ class Folder:
                 return manifest
         raise ValueError(f"{path} is damaged or not ours; remove it, or choose another folder")
 
-    def _other_studies(self, study: Study, extras: list[str]) -> Iterator[tuple[Path, str]]:
-        """The files of another study, or of nobody's. Stores of our names speak for themselves."""
+    def _strangers(self, names: list[str]) -> Iterator[tuple[Path, str]]:
+        """Files of these names that no study wrote."""
+        for name in sorted(set(names) - set(self._manifest().get("files", []))):
+            if (self.path / name).exists():
+                yield self.path / name, f"{name}, which no study here wrote"
+
+    def _other_study(self, study: Study) -> Iterator[tuple[Path, str]]:
+        """The files of another study. Stores of our names speak for themselves."""
         earlier = self._manifest()
-        if difference := _difference(earlier, study):
+        if earlier and (difference := _difference(earlier, study)):
             what = f"the results of a different study, which differs in {difference}"
-            names = [*_file_names(study, extras), *earlier.get("files", [])]
-            own = list(map(self.store_of, study.result_names))
-            paths = [path for path in self.path.glob("*") if path.name in names]
-            for path in [*paths, *(path for path in store.stored(self.path) if path not in own)]:
-                yield path, what if earlier else path.name
+            names, own = earlier["files"], list(map(self.store_of, study.result_names))
+            for path in self.path.glob("*"):
+                is_its_store = path.suffix == store.SUFFIX and f"{path.stem}.nc" in names
+                if path.name in names or (is_its_store and path not in own):
+                    yield path, what
 
     def _other_sweeps(self, study: Study) -> Iterator[tuple[Path, str]]:
         """Results under our names that came from other code or data, with their retests."""
         for name, sweep in study.sweeps.items():
-            own, again = identity.of(sweep), name + study.RETEST
-            difference = stored_sweep.difference(self.store_of(name), own)
+            again = name + study.RETEST
+            difference = matching.difference_or_damage(self.store_of(name), sweep)
             # A damaged dataset is simply written again.
-            with suppress(OSError), loading.opened(self._dataset_of(name)) as data:
+            with suppress(OSError), netcdf.opened(self._dataset_of(name)) as data:
                 stored = json.loads(data.attrs.get("identity", "null"))
-                difference = difference or (stored and identity.difference(stored, own))
+                difference = difference or (
+                    stored and identity.difference(stored, identity.of(sweep))
+                )
             for each in (name, again) if difference else ():
                 for path in self.store_of(each), self._dataset_of(each):
                     yield path, f"the sweep {name!r} with {difference}"

@@ -15,7 +15,7 @@ from annealjax.study.folder import Folder
 from annealjax.study.study import Study
 from annealjax.study.tuned import TunedSweep
 from annealjax.sweeps.plan import Sweep
-from annealjax.sweeps.storage import identity, stored_sweep
+from annealjax.sweeps.storage import identity, matching, stored_sweep
 from annealjax.sweeps.storage.stored_sweep import Shard, StoredSweep
 
 
@@ -24,9 +24,10 @@ class Runner:
 
     def __init__(self, study: Study, folder: Folder, overwrite: bool) -> None:
         self.study, self.folder, self.overwrite = study, folder, overwrite
-        pictures = [file_name(name, ".png") for name in figures.planned(study)]
-        self._extras, self._stores = [*pictures, summary_file.NAME], dict[str, StoredSweep]()
+        self._extras, self._stores = [*pictures(study), summary_file.NAME], dict[str, StoredSweep]()
         study.check()
+        for name, sweep in study.sweeps.items():
+            study.sweeps[name] = matching.as_begun(folder.store_of(name), sweep)
         new = [name for name in study.sweeps if not folder.store_of(name).exists()]
         stored_sweep.check_disk(folder.path, sum(estimate.disk(study, name) for name in new))
 
@@ -74,6 +75,11 @@ class Runner:
         data = data.assign_attrs(study=self.study.text, identity=json.dumps(identity.of(sweep)))
         self.folder.save(name, data)
         return name, data
+
+
+def pictures(study: Study) -> list[str]:
+    """The names of a study's pictures."""
+    return [file_name(name, ".png") for name in figures.planned(study)]
 
 
 def draw(study: Study, results: dict[str, xr.Dataset], folder: Folder) -> list[Path]:

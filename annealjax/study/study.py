@@ -32,6 +32,8 @@ class Tables(NamedTuple):
     def by_key(self) -> dict[str, Any]:
         """Every key with its value, however they were typed."""
         keywords = {key.lower(): value for key, value in (self.defaults | self.keywords).items()}
+        # Left out, this was 5 in earlier stored studies. Each sweep's identity says what it was.
+        keywords.setdefault("start_temperature", 5)
         return _folded(dict(self.setup) | keywords | {"outranked": self.outranked})
 
 

@@ -66,6 +66,11 @@ class Partition(NamedTuple):
         replicas = range(self.replicas)[column * self.block_replicas :][: self.block_replicas]
         return Block(batch, cells, replicas)
 
+    def blocks_of(self, batch: int) -> range:
+        """The numbers of a batch's blocks."""
+        count = self.blocks // self.batches
+        return range(batch * count, (batch + 1) * count)
+
     def padded(self, block: Block) -> tuple[np.ndarray, np.ndarray]:
         """A block's cells and replicas, with the last repeated so that all blocks compile alike."""
         cells, replicas = block.cells, block.replicas

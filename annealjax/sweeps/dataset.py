@@ -4,17 +4,19 @@ import dataclasses
 import math
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import xarray as xr
+from numpy.typing import ArrayLike
 
-from annealjax import limits
+from annealjax import files, limits
 from annealjax.engine.record import Record
 from annealjax.loops.choice import Choice
-from annealjax.sweeps.blocks import Partition
+from annealjax.sweeps.blocks import Block, Partition
 from annealjax.sweeps.statistics import wilson_interval
 
 Arrays = Mapping[str, np.ndarray]
@@ -68,6 +70,17 @@ class DatasetSchema:
         replicas = slice(block.replicas.start, block.replicas.stop)
         return np.zeros(len(block.cells), int), *reversed(indices), replicas
 
+    def labels(self, number: int, cell: int) -> dict[str, Any]:
+        """The label on each axis of one of a block's cells."""
+        pairs = zip(self.axes, self.place(number)[1:-1], strict=True)
+        return {axis["name"]: axis["labels"][indices[cell]] for axis, indices in pairs}
+
+
+def by_cell(field: np.ndarray, cells: int, block: Block) -> np.ndarray:
+    """A field whose first axis is the lane, as (cells, replicas, ...) without the padding."""
+    split = field.reshape(len(field) // cells, cells, *field.shape[1:]).swapaxes(0, 1)
+    return split[: len(block.cells), : len(block.replicas)]
+
 
 def bytes_for_a_lane(variables: Mapping[str, Mapping[str, Any]]) -> int:
     """What one replica of one cell adds to a dataset."""
@@ -101,17 +114,26 @@ def assembled(
     """The dataset of some numbered blocks. If it is large it is paged to the folder `spare`."""
     grid = (*(len(axis["labels"]) for axis in schema.axes), schema.partition.replicas)
     spare = spare if schema.size > most_in_memory() else None
-    arrays = {
-        name: _empty((*grid, *each["shape"]), each["dtype"], spare)
+    kind = _InMemory if spare is None else partial(_Paged, folder=spare)
+    variables = {
+        name: kind((1, *grid, *each["shape"]), np.dtype(each["dtype"]))
         for name, each in schema.variables.items()
     }
-    missing = np.zeros(grid, bool)
+    missing, versions = np.zeros(grid, bool), {name: list[str]() for name in ("annealjax", "jax")}
     for number, block in blocks:
         place = schema.place(number)
         missing[None][place] = block is None
-        for name, array in arrays.items():
-            array[None][place] = _BLANKS.get(array.dtype.kind, 0) if block is None else block[name]
-    return _labelled(schema, arrays, missing)
+        for name, variable in variables.items():
+            variable.put(
+                place, _BLANKS.get(variable.dtype.kind, 0) if block is None else block[name]
+            )
+        for name, seen in versions.items() if block else ():
+            seen.append(
+                str((block or {}).get(f"made_by.{name}", schema.attributes[f"{name}_version"]))
+            )
+    data = _labelled(schema, {name: x.array()[0] for name, x in variables.items()}, missing)
+    listed = {f"{name}_version": ", ".join(sorted(set(x))) for name, x in versions.items() if x}
+    return data.assign_attrs(listed)
 
 
 def most_in_memory() -> float:
@@ -119,11 +141,44 @@ def most_in_memory() -> float:
     return limits.host_memory() / 4
 
 
-def _empty(shape: tuple[int, ...], dtype: str, spare: Path | None) -> np.ndarray:
-    if spare is None or not math.prod(shape):
-        return np.empty(shape, dtype)
-    with tempfile.TemporaryFile(dir=spare) as file:
-        return np.memmap(file, dtype, "w+", shape=shape)
+class _InMemory:
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self.dtype, self._array = dtype, np.empty(shape, dtype)
+
+    def put(self, place: tuple, values: ArrayLike) -> None:
+        self._array[place] = values
+
+    def array(self) -> np.ndarray:
+        return self._array
+
+
+class _Paged:
+    """Filled by plain writes: on a full disk, a write through a memory map kills the process."""
+
+    def __init__(self, shape: tuple[int, ...], dtype: np.dtype, folder: Path) -> None:
+        self.shape, self.dtype, self._folder = shape, dtype, folder
+        self._file = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
+
+    def put(self, place: tuple, values: ArrayLike) -> None:
+        *cells, replicas = place
+        grid, own = self.shape[: len(place)], self.shape[len(place) :]
+        rows = np.broadcast_to(values, (len(cells[0]), replicas.stop - replicas.start, *own))
+        with files.explaining(self._folder):
+            for lane, row in zip(
+                np.ravel_multi_index((*cells, replicas.start), grid), rows, strict=True
+            ):
+                self._file.seek(int(lane) * math.prod(own) * self.dtype.itemsize)
+                self._file.write(row.astype(self.dtype).tobytes())
+            self._file.flush()
+
+    def array(self) -> np.ndarray:
+        with self._file as file:
+            is_empty = not math.prod(self.shape)
+            return (
+                np.empty(self.shape, self.dtype)
+                if is_empty
+                else np.memmap(file, self.dtype, "c", shape=self.shape)
+            )
 
 
 def _labelled(schema: DatasetSchema, arrays: Arrays, missing: np.ndarray) -> xr.Dataset:
@@ -155,5 +210,9 @@ def _with_success(data: xr.Dataset, fields: list[str], as_axis: bool) -> xr.Data
     count, finished = success.sum("replica"), (~data["missing"]).sum("replica")
     trials = finished.where(finished > 0)
     low, high = wilson_interval(count, trials)
+    # Unfinished replicas have not failed, and NaN keeps them out of a mean.
+    success = (
+        success.astype(np.float32).where(~data["missing"]) if data["missing"].any() else success
+    )
     rates = {"success_rate": count / trials, "success_low": low, "success_high": high}
     return data.drop_vars(names).assign(success=success, **rates)

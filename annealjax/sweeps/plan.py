@@ -172,9 +172,9 @@ class Sweep:
         for batch in range(len(self.batches)):
             starts.check_started(self.sample(batch).replicas)
 
-    def sample(self, batch: int) -> Ensemble:
+    def sample(self, batch: int, schema: DatasetSchema | None = None) -> Ensemble:
         """A block's worth of lanes from all over a batch, at step 0."""
-        cells, replicas = self.schema.partition.sample()
+        cells, replicas = (schema or self.schema).partition.sample()
         with jax.enable_x64(self.x64):
             return Ensemble.start(*self._block_inputs(batch, cells), replicas)
 
@@ -217,12 +217,8 @@ class Sweep:
         fields, block = jax.device_get(_fields(ensemble)), schema.partition.block(number)
         if self.success:
             fields["success"] = self.success.judge(fields, self.layout)
-        lanes = ensemble.lanes // ensemble.cells, ensemble.cells
-        kept = slice(len(block.cells)), slice(len(block.replicas))
-        return {
-            name: leaf.reshape(*lanes, *leaf.shape[1:]).swapaxes(0, 1)[kept]
-            for name, leaf in dataset.named_leaves(fields)
-        }
+        leaves = dataset.named_leaves(fields)
+        return {name: dataset.by_cell(leaf, ensemble.cells, block) for name, leaf in leaves}
 
     def _block_inputs(self, batch: int, cells: np.ndarray) -> tuple[Problem, Annealer, Cells]:
         """What some cells of a batch start from."""

@@ -15,6 +15,7 @@ from annealjax._version import __version__
 from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer, memory
+from annealjax.methods.cooling import START_OVER_ENERGY
 from annealjax.methods.factories import method_name
 from annealjax.problem.positions import Layout
 from annealjax.sweeps.grid import Grid
@@ -53,7 +54,10 @@ def attributes(problem: Problem, grid: Grid, steps: int, success: Any, shared: b
 def fixed_settings(annealer: Annealer, grid: Grid) -> dict[str, Any]:
     """A batch's method and the keywords that do not vary within it, in the types of JSON."""
     swept = {axis.name for axis in grid.numeric}
-    return {name: _plain(value) for name, value in _settings(annealer).items() if name not in swept}
+    fixed = {name: _plain(x) for name, x in _settings(annealer).items() if name not in swept}
+    if "energy" in fixed and fixed.get("start_temperature", 0) is None:
+        fixed["start_temperature"] = START_OVER_ENERGY * fixed["energy"]
+    return fixed
 
 
 def as_json(value: Any) -> str:

@@ -1,5 +1,6 @@
 """One line of figures for each cell of a sweep."""
 
+import itertools
 import json
 
 import numpy as np
@@ -12,6 +13,14 @@ _RATES = ("success_rate", "success_low", "success_high")
 def axes_of(data: xr.Dataset) -> list[str]:
     """The dimensions that tell cells apart."""
     return [str(dim) for dim in data["diverged"].dims if dim != "replica"]
+
+
+def digits_for(labels: np.ndarray, fewest: int) -> int:
+    """How many significant digits tell the numbers on an axis apart."""
+    values = np.unique(labels).tolist() if labels.dtype.kind == "f" else []
+    return next(
+        n for n in itertools.count(fewest) if len({f"{x:.{n}g}" for x in values}) == len(values)
+    )
 
 
 def method_of(cell: xr.Dataset) -> str:

@@ -1,7 +1,6 @@
 """Real processes, killed at random moments."""
 
 import signal
-import socket
 import subprocess
 import sys
 import time
@@ -89,9 +88,7 @@ def test_a_sweep_outlives_every_signal(study, launch, tmp_path):
 
 
 def hosts(launch, count):
-    with socket.create_server(("127.0.0.1", 0)) as server:
-        meeting = f"--coordinator=127.0.0.1:{server.getsockname()[1]}", f"--processes={count}"
-    return [launch(*meeting, f"--rank={rank}") for rank in range(count)]
+    return [launch(f"--processes={count}", f"--rank={rank}") for rank in range(count)]
 
 
 def test_two_hosts_give_one_hosts_result(study, launch, tmp_path):

@@ -115,7 +115,7 @@ def test_a_users_objective_args_matrices_and_float64(run, tmp_path):
         ("steps = 100", "", "the key 'steps' is missing"),
         ("steps = 100", "steps = ", "line 5"),
         ("start = 1.0", "start = [1, 2, 3]", "start has 3 coordinates"),
-        ("[0.5, 1.0]", "[0.5, -1]", "friction must be positive"),
+        ("[0.5, 1.0]", "[0.5, -1]", "friction must not be negative"),
         ("[0.5, 1.0]", '"high"', "friction must be made of real numbers"),
         ("from = 0.1", "from = 0", "in the range of energy, a log range needs positive ends"),
         (

@@ -101,3 +101,63 @@ def test_a_replica_that_ran_off_downhill_is_not_the_best():
     run = aj.anneal(lambda x: x**2 / 2 - x**3 / 6, 0.0, annealer, steps=2000, replicas=64)
     assert run.diverged.any()
     assert run.best[1] == run.best_value[~run.diverged].min()
+
+
+def bowl(x):
+    return jnp.sum(x**2) / 2
+
+
+@pytest.mark.parametrize(
+    "annealer",
+    [
+        aj.sa(step_size=2.1, temperature=0.01),
+        aj.sa(step_size=50.0, temperature=0.01, integrator="euler"),
+        aj.ksa(step_size=2.3, temperature=0.01),
+        aj.gle(step_size=4.0, temperature=0.01),
+    ],
+)
+def test_walls_do_not_hide_an_unstable_step(annealer):
+    stiff_along_one = lambda x: bowl(x * np.array([1, 0.1, 0.1]))  # noqa: E731
+    with pytest.warns(RuntimeWarning, match="every replica diverged"):
+        aj.anneal(
+            stiff_along_one, np.full(3, 4.0), annealer, steps=1000, replicas=32, bounds=(-5, 5)
+        )
+
+
+@pytest.mark.parametrize("method", [aj.sa, aj.ksa])
+def test_a_kink_beside_a_minimum_on_a_wall_is_no_blow_up(method):
+    job = lambda x: 30 * abs(x[0]) + x[1], [0.01, 0.0], method(step_size=0.01, temperature=1.0)
+    axes, bounds = {"temperature": np.append(0, np.geomspace(1e-9, 1, 10))}, [(-1, 1), (0, 1)]
+    assert not aj.sweep(*job, axes, steps=50_000, replicas=16, bounds=bounds)["diverged"].any()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_step_onto_a_penalty_is_no_blow_up(method):
+    def fenced(x, flat):
+        return jnp.where(x[0] > 0.05, 1e9 + (1 - flat) * bowl(x), bowl(x))
+
+    keywords = {"threshold": 1.0} if "threshold" in METHODS[method].keywords else {}
+    annealer = METHODS[method](step_size=0.05, temperature=0.01, **keywords)
+    options = {
+        "steps": 3000,
+        "replicas": 32,
+        "args": 0.0,
+        "record": {"first_hit": lambda s: s.value > 1e8},
+    }
+    data = aj.sweep(fenced, np.zeros(4), annealer, {"flat": [0.0, 1.0]}, **options)
+    assert (data["first_hit"] > 0).mean() > 0.5 and not data["diverged"].any()
+
+
+@pytest.mark.parametrize("name", ["rastrigin", "ackley", "griewank"])
+@pytest.mark.parametrize("method", [aj.sa, aj.ksa, aj.gle])
+def test_a_descent_that_the_value_rounds_away_is_no_blow_up(method, name):
+    starts = np.geomspace(1e-9, 1e-2, 64)[:, None] * np.random.default_rng(0).normal(size=(64, 3))
+    free = {} if method is aj.sa else {"damping": "constant", "friction": 0.1}
+    job = getattr(aj.objectives, name), starts[0], method(step_size=1e-3, temperature=0.0, **free)
+    data = aj.sweep(*job, {"temperature": [0, 1e-15, 1e-9]}, steps=5000, init=starts)
+    assert not data["diverged"].any()
+
+
+def test_a_sweep_in_which_all_diverge_says_so():
+    with pytest.warns(RuntimeWarning, match="every replica diverged"):
+        aj.sweep(bowl, [1.0], aj.sa(step_size=9.0, energy=1.0), {"energy": [1, 2]}, steps=99)

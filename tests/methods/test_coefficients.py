@@ -45,7 +45,7 @@ def test_zero_temperature_is_the_limit(method):
 
 
 def test_temperature_is_right_at_step_one_hundred_million():
-    annealer = aj.sa(step_size=0.01, energy=2)
+    annealer = aj.sa(step_size=0.01, energy=2, start_temperature=5)
     expected = 1 / (1 / 5 + np.log(1 + 1e6) / 2)
     assert coefficients(annealer, 10**8).temperature == pytest.approx(expected, rel=1e-6)
 

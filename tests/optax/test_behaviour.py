@@ -172,7 +172,7 @@ def test_logarithmic_cooling():
     ("call", "message"),
     [
         (lambda: aj.optax.sa(-1, 0, key=0), "learning_rate must not be negative"),
-        (lambda: aj.optax.ksa(1, 0, key=0, momentum=1), "momentum must be below 1"),
+        (lambda: aj.optax.ksa(1, 0, key=0, momentum=1.1), "momentum must be at most 1"),
         (lambda: aj.optax.gle(1, 0, key=0, momentum=0), "momentum must be positive"),
         (lambda: aj.optax.ksa(1, 0, key=0, momentom=0.5), "did you mean 'momentum'"),
         (lambda: aj.optax.sa(1, 0), "key"),

@@ -134,7 +134,7 @@ def test_a_dataset_records_how_it_was_made_and_survives_netcdf(tmp_path):
         ({"energy": 1}, {}, "must be a list"),
         ({"energy": []}, {}, "must be a list"),
         ({"energy": [1, 1.0]}, {}, "repeats a value"),
-        ({"friction": [1, -1]}, {}, "friction must be positive"),
+        ({"friction": [1, -1]}, {}, "friction must not be negative"),
         ({}, {"success": {"within": 1, "on": "tail_mean"}}, "needs it recorded"),
         ({}, {"success": {"below": 1, "on": "position"}}, "unknown field for success"),
         ({}, {"success": {"within": 1, "of": [0, 0, 0]}}, "centre of the success region"),

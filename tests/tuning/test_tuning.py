@@ -109,3 +109,13 @@ def test_any_step_leaves_the_settings_valid(moves):
     reached = np.float64(natural["matrix"])
     assert 0 < natural["energy"] < np.inf
     assert np.linalg.eigvalsh(reached + reached.T)[0] > 0
+
+
+def test_a_gain_that_chance_explains_is_no_improvement():
+    """On a quadratic, friction has no bearing on the mean value, but it changes each replica's."""
+    annealer = aj.ksa(step_size=0.3, temperature=1.0)
+    options = {"steps": 200, "replicas": 8, "iterations": 2}
+    claims = [
+        aj.tune(quadratic, 0.0, annealer, "friction", key=key, **options) for key in range(20)
+    ]
+    assert sum(each.improved for each in claims) <= 2

@@ -155,7 +155,7 @@ class Stager:
         self, operation: str, term: Scalar, order: Array, shape: tuple, is_outer: bool = False
     ) -> Array:
         """The terms in each row of `order`, combined. Those of an outer total are totals."""
-        length, part = order.shape[1], _part_of_a_sum(*order.shape, is_outer)
+        length, part = order.shape[1], _part_of_a_sum(len(order), order.shape[1], is_outer)
         if rest := length % part:
             head, tail = (
                 self.total(operation, *self._some(term, order, columns), shape, is_outer)

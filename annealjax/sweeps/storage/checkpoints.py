@@ -11,6 +11,8 @@ from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.replica import Replica
 from annealjax.sweeps.dataset import Arrays
 
+_ZERO_IF_ABSENT = {"0.residual", "0.budget.climbed", "0.budget.unstable_bounces"}
+
 
 def saved(ensemble: Ensemble) -> Arrays:
     """All that is needed to go on from here."""
@@ -22,11 +24,12 @@ def restored(fresh: Ensemble, arrays: Arrays, end: int) -> Ensemble:
     """A block that was just started, moved to its checkpoint."""
     leaves, structure = jax.tree.flatten((fresh.replicas, fresh.trace))
     numbers = _named(*jax.tree.unflatten(structure, range(len(leaves))))
-    if others := arrays.keys() ^ {*numbers, "step"}:
+    stored = {name for name in arrays if name[0].isdigit()}
+    if others := (stored ^ numbers.keys()) - _ZERO_IF_ABSENT:
         message = f"a checkpoint differs from this run in {min(others)}, so its block starts again"
         warnings.warn(message, RuntimeWarning, stacklevel=2)
         return fresh
-    by_number = {number: arrays[name] for name, number in numbers.items()}
+    by_number = {number: arrays.get(name, leaves[number]) for name, number in numbers.items()}
     replicas, trace = jax.tree.unflatten(structure, [by_number[i] for i in range(len(leaves))])
     step = int(arrays["step"])
     return dataclasses.replace(fresh, replicas=replicas, trace=trace, step=step, end=end)
@@ -40,12 +43,15 @@ def _named(replicas: Replica, trace: Any) -> dict[str, Any]:
         "0.point.gradient": point.gradient,
         "0.point.state.dynamics": point.state.dynamics,
         "0.point.state.landscape": point.state.landscape,
+        "0.residual": replicas.residual,
         "0.best_position": replicas.best_position,
         "0.best_value": replicas.best_value,
         "0.diverged_step": replicas.diverged_step,
         "0.budget.start_energy": budget.start_energy,
         "0.budget.overshoot": budget.overshoot,
         "0.budget.hottest": budget.hottest,
+        "0.budget.climbed": budget.climbed,
+        "0.budget.unstable_bounces": budget.unstable_bounces,
         "0.key": replicas.key,
         "0.tally.tail_sum": tally.tail_sum,
         "0.tally.tail_error": tally.tail_error,

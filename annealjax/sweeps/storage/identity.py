@@ -12,8 +12,10 @@ import jax
 import numpy as np
 
 from annealjax import noise, tracing
-from annealjax.engine.ensemble import Ensemble
-from annealjax.methods.factories import METHODS, method_name
+from annealjax.engine.replica import Simulation
+from annealjax.engine.user_parts import is_users
+from annealjax.methods import Annealer
+from annealjax.methods.cooling import START_OVER_ENERGY
 from annealjax.sweeps.axes import Axis
 from annealjax.sweeps.plan import Sweep
 
@@ -21,6 +23,7 @@ Identity = dict[str, list[str]]
 """For each part of a sweep its digest, and a text to show for it if that is short."""
 
 _LONGEST_SHOWN = 60
+_USERS_CODE = "code in the annealer"
 
 
 def of(sweep: Sweep) -> Identity:
@@ -40,6 +43,8 @@ def of(sweep: Sweep) -> Identity:
 def difference(stored: Identity, own: Identity) -> str:
     """How a stored sweep differs from this one, in words; empty if it does not."""
     for name, (digest, new) in own.items():
+        if name == _USERS_CODE and is_of_an_earlier_release(stored):
+            continue
         old_digest, old = stored.get(name, ["", ""])
         if old_digest == digest:
             continue
@@ -49,6 +54,20 @@ def difference(stored: Identity, own: Identity) -> str:
             return f"a different objective, or one that {old} traced differently"
         return f"{name} = {old}, where this one has {new}"
     return ""
+
+
+def is_of_an_earlier_release(stored: Identity) -> bool:
+    """Whether a sweep was stored before users' own dynamics had a digest apart from our step."""
+    return _USERS_CODE not in stored
+
+
+def hides_users_code(stored: Identity, sweep: Sweep) -> bool:
+    """Whether a sweep has code of a user's that cannot be compared with the stored sweep's."""
+    return is_of_an_earlier_release(stored) and _has_users_code(sweep)
+
+
+def _has_users_code(sweep: Sweep) -> bool:
+    return any(is_users(part) for each in sweep.batches for part in vars(each.annealer).values())
 
 
 def _inputs(sweep: Sweep) -> dict[str, Any]:
@@ -67,6 +86,7 @@ def _inputs(sweep: Sweep) -> dict[str, Any]:
 
 def _functions(sweep: Sweep) -> dict[str, Any]:
     simulations, schema = [example.simulation for example in sweep.examples], sweep.schema
+    methods = list(map(_method, simulations, sweep.settings))
     return {
         "objective": [each.objective.function for each in simulations],
         "init": _starts(sweep),
@@ -75,7 +95,8 @@ def _functions(sweep: Sweep) -> dict[str, Any]:
             schema.thinning,
             sweep.record.tail_mean,
         ],
-        "annealer": [_method(sweep, batch, each) for batch, each in enumerate(sweep.examples)],
+        _USERS_CODE: methods if _has_users_code(sweep) else None,
+        **({} if _has_users_code(sweep) else {"annealer": methods}),
         "variables": json.dumps([schema.variables, schema.has_criterion_axis], sort_keys=True),
     }
 
@@ -103,10 +124,18 @@ def _settings(sweep: Sweep) -> dict[str, str]:
     """Each keyword's values over the batches, so that a message can name the keyword."""
     batches = sweep.settings
     names = dict.fromkeys(name for batch in batches for name in batch)
-    return {name: ", ".join(str(batch.get(name)) for batch in batches) for name in names}
+
+    def text(batch: dict[str, Any], name: str) -> str:
+        follows = name == "start_temperature" and name in batch and batch[name] is None
+        return f"{START_OVER_ENERGY:g} × energy" if follows else str(batch.get(name))
+
+    return {name: ", ".join(text(batch, name) for batch in batches) for name in names}
 
 
-def _method(sweep: Sweep, batch: int, example: Ensemble) -> Any:
-    """The annealer's numbers and functions, and the whole step if its dynamics is a user's."""
-    is_ours = method_name(sweep.batches[batch].annealer) in METHODS
-    return example.simulation.annealer, None if is_ours else example.loop.source.step
+def _method(simulation: Simulation, settings: dict[str, Any]) -> Annealer:
+    """The annealer, which is the same whether its start temperature is given or follows from E."""
+    annealer, start = simulation.annealer, settings.get("start_temperature")
+    if start is None:
+        return annealer
+    dtype = jax.tree.leaves(annealer.cooling)[0].dtype
+    return annealer.with_leaves(start_temperature=np.asarray(start, dtype))

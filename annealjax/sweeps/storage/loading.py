@@ -7,15 +7,14 @@ from urllib.parse import unquote
 import xarray as xr
 
 from annealjax import checks
-from annealjax.sweeps import summary
-from annealjax.sweeps.storage import store
+from annealjax.sweeps.storage import netcdf, store
 
 
 def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
     """The results in the `out` folder of a sweep or a study.
 
-    `missing` marks the replicas that have not finished. Their values are NaN, and success rates
-    count only the others.
+    `missing` marks the replicas that have not finished. Their values and their `success` are NaN,
+    and success rates count only the others.
 
     Args:
         name: Which of a study's sweeps to open, if it has several.
@@ -31,14 +30,4 @@ def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
     if name is None and len(paths) > 1:
         raise ValueError(f"{folder} holds several sweeps; name one of {', '.join(sorted(paths))}")
     path = paths[checks.choice("sweep", name or next(iter(paths)), paths)]
-    return store.Store(path).load() if path.suffix == store.SUFFIX else opened(path)
-
-
-def opened(path: Path) -> xr.Dataset:
-    """A finished sweep's netCDF file. Its variables are read as they are used."""
-    try:
-        data = xr.open_dataset(path, engine="h5netcdf")
-    except OSError as error:
-        raise OSError(f"cannot read {path} ({error}); run the study again to write it") from None
-    data["missing"] = summary.missing(data)
-    return data
+    return store.Store(path).load() if path.suffix == store.SUFFIX else netcdf.read(path)

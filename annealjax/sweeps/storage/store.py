@@ -5,16 +5,21 @@ and two runs of one sweep write the same numbers.
 """
 
 import json
-import shutil
+import re
+import time
 import warnings
+from collections.abc import Iterator
+from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 import xarray as xr
 
-from annealjax import files
+from annealjax import files, release
+from annealjax._version import __version__
 from annealjax.loops.choice import Choice
 from annealjax.sweeps import dataset
 from annealjax.sweeps.blocks import Partition
@@ -24,6 +29,8 @@ SUFFIX = ".blocks"
 # Raise this when the files change, and keep reading the older ones.
 FORMAT_VERSION = 1
 _MANIFEST = "manifest.json"
+_BLOCK_FILE = re.compile(r"(block|checkpoint)-\d{6,}\.npz")
+_CREATING_SECONDS = 5
 
 
 class DamagedManifestError(ValueError):
@@ -42,30 +49,30 @@ class Store:
 
     @classmethod
     def create(cls, path: Path, identity: dict[str, Any], schema: DatasetSchema) -> "Store":
-        """A new store, or the one that another process has just made. Renaming lets one win."""
+        """A new store, or the one that another process has just made.
+
+        Whoever makes the folder writes its manifest. Object stores could not rename a folder.
+        """
         content = {"identity": identity, "outline": _stored_schema(schema)}
         text = json.dumps({"format_version": FORMAT_VERSION, "digest": _digest(content), **content})
-        draft = files.temporary_name(path)
-        draft.mkdir(parents=True)
         try:
-            files.write_whole(draft / _MANIFEST, lambda file: file.write_text(text, "utf-8"))
-            draft.rename(path)
-        except OSError:
-            shutil.rmtree(draft)
-            if not path.is_dir():
-                raise
+            path.mkdir(parents=True)
+        except FileExistsError:
+            _wait_for_manifest(path)
+        if not (path / _MANIFEST).exists():
+            files.write_whole(path / _MANIFEST, lambda file: file.write_text(text, "utf-8"))
         return cls(path)
 
     def has(self, number: int) -> bool:
         """Whether a block has a file, sound or not."""
         return self._file("block", number).is_file()
 
-    def read(self, kind: str, number: int) -> Arrays | None:
+    def read(self, kind: str, number: int, warns: bool = True) -> Arrays | None:
         """The arrays of a "block" or a "checkpoint", or None if they are absent or damaged."""
         path = self._file(kind, number)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
-                arrays = {name: archive[name] for name in archive}
+                arrays = {name: self._typed(name, archive[name]) for name in archive}
             if arrays.pop("stamp") != self._stamp(kind, number, arrays):
                 raise ValueError("it does not belong here")
         except FileNotFoundError:
@@ -75,7 +82,8 @@ class Store:
         # A broken archive can raise almost anything.
         except Exception as error:
             message = f"{path} is damaged ({error}), so that block counts as not done"
-            warnings.warn(message, RuntimeWarning, stacklevel=2)
+            if warns:
+                warnings.warn(message, RuntimeWarning, stacklevel=2)
             return None
         return arrays
 
@@ -83,6 +91,12 @@ class Store:
         """Store a "block", which ends the need for its checkpoint, or a "checkpoint"."""
         if not (self.path / _MANIFEST).is_file() or self._is_replaced():
             raise ValueError(f"{self.path} was replaced or removed while this sweep ran")
+        makers = {
+            "annealjax": __version__,
+            "source": release.source_digest(),
+            "jax": jax.__version__,
+        }
+        arrays = {**arrays, **{f"made_by.{name}": np.array(text) for name, text in makers.items()}}
         stamped: Any = {**arrays, "stamp": self._stamp(kind, number, arrays)}
         files.write_whole(self._file(kind, number), lambda path: np.savez(path, **stamped))
         if kind == "block":
@@ -93,6 +107,12 @@ class Store:
         numbers = range(self.schema.partition.blocks)
         blocks = ((number, self.read("block", number)) for number in numbers)
         return dataset.assembled(self.schema, blocks, self.path)
+
+    def _typed(self, name: str, array: np.ndarray) -> np.ndarray:
+        """An earlier release stored a bfloat16 trace as bare bytes."""
+        return (
+            array.view(self.schema.variables[name]["dtype"]) if array.dtype.kind == "V" else array
+        )
 
     def _is_replaced(self) -> bool:
         with (self.path / _MANIFEST).open() as file:
@@ -108,15 +128,37 @@ class Store:
 
 def stored(folder: Path, suffix: str = SUFFIX) -> list[Path]:
     """The stores in a folder, or its finished files of another kind."""
-    return [path for path in folder.glob(f"*{suffix}") if not files.is_temporary(path)]
+    paths = [path for path in folder.glob(f"*{suffix}") if not files.is_temporary(path)]
+    return list(filter(exists, paths)) if suffix == SUFFIX else paths
+
+
+def exists(path: Path) -> bool:
+    """Whether a folder has any file of a store's, sound or not."""
+    return (path / _MANIFEST).exists() or any(_block_files(path))
 
 
 def remove(path: Path) -> None:
-    """Delete a store. It vanishes at once, so that no half of it is ever seen."""
-    try:
-        shutil.rmtree(path.rename(files.temporary_name(path)), ignore_errors=True)
-    except FileNotFoundError:
-        return
+    """Delete a store's own files, and its folder if nothing else is in it."""
+    is_foreign = False
+    with suppress(OSError, ValueError):
+        is_foreign = "outline" not in json.loads((path / _MANIFEST).read_bytes())
+    if is_foreign and not any(_block_files(path)):
+        raise ValueError(f"{path / _MANIFEST} is not ours; move it, or choose another folder")
+    for file in [*_block_files(path), path / _MANIFEST]:
+        file.unlink(missing_ok=True)
+    with suppress(OSError):
+        path.rmdir()
+
+
+def _block_files(path: Path) -> Iterator[Path]:
+    return (file for file in path.glob("*.npz") if _BLOCK_FILE.fullmatch(file.name))
+
+
+def _wait_for_manifest(path: Path) -> None:
+    """The process that made the folder is about to fill it, unless it has died."""
+    deadline = time.monotonic() + _CREATING_SECONDS
+    while all(map(files.is_temporary, path.iterdir())) and time.monotonic() < deadline:
+        time.sleep(0.02)
 
 
 def _stored_schema(schema: DatasetSchema) -> dict[str, Any]:

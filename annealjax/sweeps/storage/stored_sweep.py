@@ -1,7 +1,9 @@
 """Running a sweep into a store: resuming it, and sharing its blocks among processes."""
 
+import functools
 import re
 import shutil
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +15,7 @@ import xarray as xr
 from annealjax import checks, files, limits
 from annealjax.progress import Progress
 from annealjax.sweeps.plan import Sweep
-from annealjax.sweeps.storage import checkpoints, identity, store
+from annealjax.sweeps.storage import checkpoints, evidence, identity, matching, store
 from annealjax.sweeps.storage.store import Store
 
 CHECKPOINT_SECONDS = 60.0
@@ -44,17 +46,25 @@ class StoredSweep:
     """A sweep and its store. The store's blocks and backends hold, whoever resumes it."""
 
     def __init__(self, sweep: Sweep, path: Path, overwrite: bool = False) -> None:
-        own = identity.of(sweep)
-        if overwrite and difference(path, own):
+        sweep = matching.as_begun(path, sweep)
+        compare = matching.difference_or_damage if overwrite else matching.difference
+        if differs := compare(path, sweep):
+            if not overwrite:
+                remedy = "choose another folder, or overwrite it"
+                raise ValueError(f"{path.parent} holds a sweep with {differs}; {remedy}")
             store.remove(path)
-        if not path.exists():
+        own = identity.of(sweep)
+        if not store.exists(path):
             check_disk(path, sweep.schema.size)
             Store.create(path, own, sweep.schema)
         self.sweep, self.store = sweep, Store(path)
         if differs := identity.difference(self.store.identity, own):
-            remedy = "choose another folder, or overwrite it"
-            raise ValueError(f"{path.parent} holds a sweep with {differs}; {remedy}")
+            raise ValueError(f"another process has just filled {path.parent} with {differs}")
+        if identity.hides_users_code(self.store.identity, sweep):
+            message = f"{path} is too old to show whether your own dynamics has changed since"
+            warnings.warn(message, RuntimeWarning, stacklevel=3)
         self.schema, self._sound = self.store.schema, set[int]()
+        self._witness = functools.cache(functools.partial(evidence.witness, sweep, self.schema))
         files.remove_abandoned(path)
 
     def fill(self, progress: Progress, shard: Shard) -> None:
@@ -85,18 +95,20 @@ class StoredSweep:
     def _run_block(self, number: int, progress: Progress) -> None:
         sweep, was_damaged = self.sweep, self.store.has(number)
         ensemble = sweep.start(self.schema, number)
+        witness = {"witness": self._witness(self.schema.partition.block(number).batch)}
         if saved := self.store.read("checkpoint", number):
             ensemble = checkpoints.restored(ensemble, saved, sweep.steps)
             progress.advance(ensemble.step * ensemble.lanes)
         while True:
             ensemble = sweep.advance(self.schema, number, ensemble, progress, CHECKPOINT_SECONDS)
             if ensemble.step == sweep.steps:
-                self.store.write("block", number, sweep.results(self.schema, number, ensemble))
+                results = sweep.results(self.schema, number, ensemble)
+                self.store.write("block", number, {**results, **witness})
                 return
             # Another process may have finished it meanwhile.
             if self.store.has(number) and not was_damaged:
                 return
-            self.store.write("checkpoint", number, checkpoints.saved(ensemble))
+            self.store.write("checkpoint", number, {**checkpoints.saved(ensemble), **witness})
 
 
 def check_disk(path: Path, size: float) -> None:
@@ -104,11 +116,3 @@ def check_disk(path: Path, size: float) -> None:
     existing = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
     remedy = "lower replicas, the grid or the trace, or choose another disk"
     limits.check_fits("the results", size, shutil.disk_usage(existing).free, "disk", remedy)
-
-
-def difference(path: Path, own: identity.Identity) -> str:
-    """How a store differs from a sweep, if there is a store and it does."""
-    try:
-        return identity.difference(Store(path).identity, own) if path.exists() else ""
-    except store.DamagedManifestError:
-        return f"a damaged manifest in {path.name}"

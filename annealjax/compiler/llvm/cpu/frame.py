@@ -14,7 +14,7 @@ whose entry in `slots` is not negative writes its outputs there.
 
 import abc
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -23,7 +23,8 @@ from annealjax.compiler.llvm.builder import Index
 from annealjax.compiler.llvm.cpu.processor import Processor
 from annealjax.compiler.llvm.writer import Writer, c_name, element_type
 
-POINTERS = ("buffers", "tables", "slots", "needs_exact")
+CACHE_LINE = 64
+POINTERS = ("buffers", "tables", "slots", "needs_exact", "workspace")
 COUNTS = ("first_tile", "last_tile", "first_step", "last_step", "cells", "tiles")
 
 
@@ -33,13 +34,15 @@ class Frame(Writer):
     def __init__(self, buffers: Sequence[Buffer], width: int) -> None:
         super().__init__(buffers, width)
         self.pointers: dict[int, str] = {}
+        self.workspace_bytes = 0
+        """What the caller must provide at `workspace`, starting on a cache line."""
         self._store = "store"
         self._cycle: Index = 0
         self._first_cell: Index = 0
 
     @abc.abstractmethod
-    def workspace(self) -> AbstractContextManager[None]:
-        """Memory of the kernel's own, for the length of a call."""
+    def place_buffers(self) -> None:
+        """Find room for the kernel's own buffers, for the length of a call."""
 
     @abc.abstractmethod
     def write_steps(self, tile: str) -> None:
@@ -52,8 +55,8 @@ class Frame(Writer):
             self._store = "store volatile"
         self.begin("entry")
         self._cycle = self.plus("%cells", self.width)
+        self.place_buffers()
         with (
-            self.workspace(),
             self._flushing_subnormals(processor.architecture),
             self.loop("%first_tile", "%last_tile") as (tile, _),
         ):

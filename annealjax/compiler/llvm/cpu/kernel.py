@@ -26,6 +26,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 class _Function(NamedTuple):
     call: Callable[..., None]
     tables: bytes
+    workspace_bytes: int
     code: Loaded
 
 
@@ -62,7 +63,8 @@ class CpuKernel:
         name = "exact" if exact else "kernel"
         text = self._dump(f"{name}.ll", writer.render(self.processor))
         code = Loaded(self._dump(f"{name}.o", compile_object(text, self.processor)), self.processor)
-        return _Function(_SIGNATURE(code.address("kernel")), bytes(writer.tables), code)
+        call = _SIGNATURE(code.address("kernel"))
+        return _Function(call, bytes(writer.tables), writer.workspace_bytes, code)
 
 
 def _vectors_in_a_tile(program: Pipeline | Rolled) -> int:
@@ -98,6 +100,8 @@ class Binding:
                 self._needs_exact[tile] = b"\0"
 
     def _call(self, function: _Function, rows: range, slots: bytes, tiles: range) -> None:
-        pointers = self._addresses, function.tables, slots, self._needs_exact
+        workspace = np.empty(function.workspace_bytes + frame.CACHE_LINE, np.uint8)
+        aligned = -(-workspace.ctypes.data // frame.CACHE_LINE) * frame.CACHE_LINE
+        pointers = self._addresses, function.tables, slots, self._needs_exact, aligned
         counts = tiles.start, tiles.stop, rows.start, rows.stop, self.cells, self.tiles
         function.call(*pointers, *counts)

@@ -1,18 +1,14 @@
 """A rolled program for a CPU, with the arguments and layout of the unrolled kernel."""
 
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 
 from annealjax.compiler.ir.buffers import Role
 from annealjax.compiler.ir.rolled import Rolled, Stage, Total
 from annealjax.compiler.llvm.builder import Index
-from annealjax.compiler.llvm.cpu.frame import Frame
+from annealjax.compiler.llvm.cpu.frame import CACHE_LINE, Frame
 from annealjax.compiler.llvm.stages import StageWriter, write_stages
 from annealjax.compiler.passes import arena
-
-_CACHE_LINE = 64
 
 
 class RolledWriter(Frame):
@@ -22,15 +18,11 @@ class RolledWriter(Frame):
         super().__init__(program.buffers, width)
         self.program = program
 
-    @contextmanager
-    def workspace(self) -> Iterator[None]:
-        places = arena.packed(self.program, self.width, _CACHE_LINE)
-        size = max([_CACHE_LINE, *(place.stop for place in places.values())])
-        start = self.call("aligned_alloc", "ptr", [("i64", _CACHE_LINE), ("i64", size)])
-        self.pointers |= {i: self.offset(start, "i8", place.start) for i, place in places.items()}
+    def place_buffers(self) -> None:
+        places = arena.packed(self.program, self.width, CACHE_LINE)
+        self.workspace_bytes = max([0, *(place.stop for place in places.values())])
+        self.pointers |= {i: self.offset("%workspace", "i8", x.start) for i, x in places.items()}
         self.pointers |= {i: self.table(data) for i, data in self.program.literals.items()}
-        yield
-        self.call("free", "void", [("ptr", start)])
 
     def write_steps(self, tile: str) -> None:
         with self.loop("%first_step", "%last_step") as (step, _):

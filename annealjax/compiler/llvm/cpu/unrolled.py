@@ -5,8 +5,6 @@ When the fast kernel meets a rare case, it puts that tile's state back and flags
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 from annealjax.compiler.ir.buffers import Place, Role
 from annealjax.compiler.ir.scalar import Op, Scalar
@@ -31,8 +29,7 @@ class UnrolledWriter(Frame):
         self.exact, self.names = self.needs_exact is None, Names(self)
         self.backups: dict[int, str] = {}
 
-    @contextmanager
-    def workspace(self) -> Iterator[None]:
+    def place_buffers(self) -> None:
         """Room for the scratch buffers, and for the state that may have to be put back."""
         for number in {place.buffer for place in self.program.updates}:
             allocation = f"alloca i8, i64 {self._bytes(number)}, align 64"
@@ -40,7 +37,6 @@ class UnrolledWriter(Frame):
                 self.pointers[number] = self.value(allocation)
             elif not self.exact:
                 self.backups[number] = self.value(allocation)
-        yield
 
     def write_steps(self, tile: str) -> None:
         for number, backup in self.backups.items():
