@@ -1,8 +1,10 @@
 """The structure of jaxprs, read in the same way on every supported JAX."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
+import jax
 from jax.extend import core
 
 Value = TypeVar("Value")
@@ -67,13 +69,70 @@ def interpret(
     values = {v: constant(x, v.aval) for v, x in zip(jaxpr.constvars, constants, strict=True)}
     values.update(zip(jaxpr.invars, inputs, strict=True))
 
-    def read(atom: Any) -> Value:
+    def value_of(atom: Any) -> Value:
         return constant(atom.val, atom.aval) if isinstance(atom, core.Literal) else values[atom]
 
     for equation in jaxpr.eqns:
-        results = evaluate(equation, [read(atom) for atom in equation.invars])
+        results = evaluate(equation, list(map(value_of, equation.invars)))
         values.update(zip(equation.outvars, results, strict=True))
-    return [read(atom) for atom in jaxpr.outvars]
+    return list(map(value_of, jaxpr.outvars))
+
+
+def variables(atoms: Iterable[Any]) -> list[Any]:
+    """The atoms that are not literals."""
+    return [atom for atom in atoms if not isinstance(atom, core.Literal)]
+
+
+def read(values: Mapping[Any, Any], atoms: Iterable[Any]) -> list[Any]:
+    """The values of some atoms."""
+    return [x.val if isinstance(x, core.Literal) else values[x] for x in atoms]
+
+
+def evaluate(
+    chosen: Iterable[core.JaxprEqn], given: Mapping[Any, Any], wanted: Iterable[Any]
+) -> list[Any]:
+    """Some atoms, once these equations have run on the given variables."""
+    values = dict(given)
+    for equation in chosen:
+        values |= zip(equation.outvars, bind(equation, *read(values, equation.invars)), strict=True)
+    return read(values, wanted)
+
+
+def needed_for(chosen: Sequence[core.JaxprEqn], wanted: Iterable[Any]) -> list[core.JaxprEqn]:
+    """Of some equations, those that have effects or lead to the wanted atoms."""
+    needed, kept = set(variables(wanted)), []
+    for equation in reversed(chosen):
+        if equation.effects or not needed.isdisjoint(equation.outvars):
+            kept.append(equation)
+            needed.update(variables(equation.invars))
+    return kept[::-1]
+
+
+def inlined(closed: core.ClosedJaxpr, calls: Container[str]) -> core.ClosedJaxpr:
+    """The jaxpr with the bodies of these kinds of call in their places."""
+
+    def run(jaxpr: Any, inputs: Sequence[Any]) -> list[Any]:
+        return interpret(jaxpr, inputs, lambda value, _: value, results)
+
+    def results(equation: core.JaxprEqn, inputs: list[Any]) -> list[Any]:
+        is_call = equation.primitive.name in calls
+        return run(callee(equation), inputs) if is_call else bind(equation, *inputs)
+
+    return retraced(closed, partial(run, closed))
+
+
+def retraced(closed: core.ClosedJaxpr, function: Callable[[list[Any]], Any]) -> core.ClosedJaxpr:
+    """The jaxpr of a function of a list of the same inputs."""
+    types: list[Any] = list(closed.in_avals)
+    examples = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types]
+    return jax.make_jaxpr(function)(examples)
+
+
+def while_parts(equation: core.JaxprEqn, inputs: list[Value]) -> tuple[list[Value], ...]:
+    """A while loop's operands: the constants of its test and of its body, and what it carries."""
+    first = equation.params["cond_nconsts"]
+    second = first + equation.params["body_nconsts"]
+    return inputs[:first], inputs[first:second], inputs[second:]
 
 
 class LoopParts(NamedTuple):

@@ -36,6 +36,21 @@ def logarithm(k: int) -> float:
     return 2 / (2 * k + 1)
 
 
+def logarithm_tail(k: int) -> float:
+    """The same series without its first term, and divided by x²."""
+    return logarithm(k + 1)
+
+
+def hyperbolic_sine(k: int) -> float:
+    """sinh(x)/x as a series in x²."""
+    return abs(sine(k))
+
+
+def error_function(k: int) -> float:
+    """erf(x)/x as a series in x²."""
+    return 2 / math.sqrt(math.pi) * (-1) ** k / (math.factorial(k) * (2 * k + 1))
+
+
 @cache
 def economized(series: Series, low: float, high: float, dtype: np.dtype) -> tuple[float, ...]:
     """The fewest coefficients, lowest first, that follow the series to half an ulp on an interval.

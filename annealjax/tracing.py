@@ -25,6 +25,24 @@ from annealjax.checks import is_staging, is_traced
 _RULE_PARAMETERS = {"jvp_jaxpr_fun", "fwd_jaxpr_thunk", "bwd", "out_trees"}
 
 
+class UntraceableError(TypeError):
+    """JAX cannot follow a function that may well run on plain arrays."""
+
+    def __init__(self, cause: str, advice: str = "") -> None:
+        super().__init__(advice or cause)
+        self.cause = cause
+
+    @classmethod
+    def of(cls, name: str, error: Exception) -> "UntraceableError":
+        """For what a function raised on a tracer."""
+        kind, detail = type(error).__name__, str(error).partition("\n")[0].partition(". ")[0]
+        return cls(
+            f"it raised {kind} ({detail})",
+            f"JAX cannot trace {name} ({kind}): use jax.numpy in place of numpy and math, "
+            "use jnp.where in place of `if`, and bind sizes with functools.partial",
+        )
+
+
 @dataclass(frozen=True)
 class Program:
     """A jaxpr that is compared and hashed by what it computes."""
@@ -78,10 +96,7 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
             # The new lambda defeats JAX's own cache of traces.
             closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     except (jax.errors.JAXTypeError, jax.errors.JAXIndexError) as error:
-        raise TypeError(
-            f"JAX cannot trace {name} ({type(error).__name__}): use jax.numpy in place of numpy "
-            "and math, use jnp.where in place of `if`, and bind sizes with functools.partial"
-        ) from error
+        raise UntraceableError.of(name, error) from error
     except OverflowError as error:
         raise ValueError(f"an integer in {name} does not fit int32; write it as a float") from error
     # Index arrays and masks stay in the program, so that a kernel can resolve them as it compiles.

@@ -8,7 +8,10 @@ from annealjax.loops import cpu
 
 os.environ["MPLBACKEND"] = "agg"
 
-hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+# Shrinking a failure would compile for many minutes.
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, database=None, phases=["explicit", "generate"]
+)
 hypothesis.settings.load_profile("seeded")
 
 

@@ -22,6 +22,8 @@ class Source:
     """Gives the new state."""
     observe: core.ClosedJaxpr
     """Gives the outputs, from the new state."""
+    unsupported_reason: str | None = None
+    """Why it could not be put in the compiler's terms, if it could not."""
 
     @classmethod
     def trace(cls, step: FlatFunction, observe: FlatFunction, inputs: Sequence[Buffer]) -> "Source":

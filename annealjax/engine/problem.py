@@ -47,7 +47,7 @@ def simulation_of(
     annealer = user_parts.traced(prepared, layout.dimension, layout.dtype, has_walls)
     return Simulation(
         annealer,
-        Objective.of(problem.fun, layout, problem.args),
+        Objective.of(problem.fun, layout, problem.args).precomputed(),
         None if problem.bounds is None else Walls.of(problem.bounds, layout),
         Recorder.of(record, layout, lambda: _example_snapshot(annealer, layout)),
     )

@@ -15,8 +15,8 @@ Function = TypeVar("Function", bound=Callable[..., object])
 Result = TypeVar("Result")
 Tree = TypeVar("Tree")
 
-# An objective takes three: its start, its loop and its kernel.
-_ENTRIES = 192
+# An objective takes up to four: its split, its start, its loop and its kernel.
+_ENTRIES = 256
 
 
 @functools.lru_cache(maxsize=_ENTRIES)

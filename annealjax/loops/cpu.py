@@ -20,7 +20,7 @@ def is_rolled(loop: Loop) -> bool:
     cost = loop.cost
     is_long = cost.operations > loop.body.most_unrolled
     is_large = is_long or loop.source.state_size > _MOST_UNROLLED_STATE
-    return is_large and cost.operations > 2 * cost.instructions
+    return cost.needs_memory or (is_large and cost.operations > 2 * cost.instructions)
 
 
 @cache.cached

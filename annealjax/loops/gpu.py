@@ -31,6 +31,8 @@ def unsupported_reason(loop: Loop) -> str | None:
     """Why no card could run a loop that the compiler accepts, if none could."""
     if sum(map(len, frame.passed(loop.source.buffers))) > _MOST_ARRAYS:
         return "it has too many separate arrays for a GPU kernel"
+    if loop.cost.has_while:
+        return "the GPU kernel has no while loops"
     if ptx.libdevice() is None:
         return "CUDA's libdevice was not found; install annealjax[cuda], or set CUDA_HOME"
     return None

@@ -7,6 +7,7 @@ replica's few coordinates, and leave most of each vector register empty.
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -62,10 +63,34 @@ def _equation(equation: core.JaxprEqn, inputs: list[_Value], lanes: int) -> list
     if _is_elementwise(equation):
         result: Any = equation.outvars[0].aval
         outputs = jaxprs.bind(equation, *(_spread(value, result.shape, lanes) for value in inputs))
-    else:
-        axes = tuple(-1 if value.has_lanes else None for value in inputs)
-        outputs = jax.vmap(lambda *xs: jaxprs.bind(equation, *xs), axes, -1)(*arrays)
-    return [_Value(array, True) for array in outputs]
+        return [_Value(array, True) for array in outputs]
+    return _mapped(equation, inputs)
+
+
+def _mapped(equation: core.JaxprEqn, inputs: list[_Value]) -> list[_Value]:
+    """A result that `vmap` leaves without lanes must stay so: libraries branch on such values."""
+    has_lanes: list[bool] = []
+    spy = jax.custom_batching.custom_vmap(lambda batched, results: results)
+
+    @spy.def_vmap
+    def note(_size: int, is_batched: list[Any], _batched: Array, results: list[Array]) -> Any:
+        has_lanes.extend(is_batched[1])
+        return results, is_batched[1]
+
+    def bound(arrays: list[Array]) -> tuple[list[Any], list[Any]]:
+        results = jaxprs.bind(equation, *arrays)
+        if hasattr(jax.lax, f"{equation.primitive.name}_p") and not _has_bodies(equation):
+            return results, [None] * len(results)
+        spy(next(x for x, value in zip(arrays, inputs, strict=True) if value.has_lanes), results)
+        return eqx.partition(results, has_lanes)
+
+    axes = [-1 if value.has_lanes else None for value in inputs]
+    own, shared = jax.vmap(bound, (axes,), (-1, None))([value.array for value in inputs])
+    return [_Value(y if x is None else x, x is not None) for x, y in zip(own, shared, strict=True)]
+
+
+def _has_bodies(equation: core.JaxprEqn) -> bool:
+    return any(True for _ in core.jaxprs_in_params(equation.params))
 
 
 def _is_elementwise(equation: core.JaxprEqn) -> bool:

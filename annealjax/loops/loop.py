@@ -14,6 +14,7 @@ from jax.tree_util import PyTreeDef
 
 from annealjax import noise
 from annealjax.compiler.ir.buffers import Buffer, Role
+from annealjax.compiler.lower import complexes
 from annealjax.compiler.lower.cost import Cost, cost_of
 from annealjax.compiler.source import Source
 from annealjax.loops import cache, cells, table
@@ -142,7 +143,7 @@ class Loop(Generic[Constants, State]):
             state, constants, row = self.unflatten(leaves)
             return jax.tree.leaves(body.observe and body.observe(constants, row, state))
 
-        return Source.trace(step, observe, self.inputs)
+        return complexes.in_real_numbers(Source.trace(step, observe, self.inputs))
 
     @cached_property
     def outputs(self) -> list[Buffer]:

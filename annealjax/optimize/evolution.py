@@ -36,7 +36,9 @@ class EvolutionStrategy:
         self.damping = self.forgetting + max(1, 2 * np.sqrt(self.voters / (dimension + 1)) - 1)
         self.reshaping = min(0.45, 2 * self.voters / ((dimension + 2) ** 2 + self.voters))
 
-    def run(self, values_at: Callable[[np.ndarray], np.ndarray], record: float) -> np.ndarray:
+    def run(
+        self, values_at: Callable[[np.ndarray], np.ndarray], record: float, tolerance: float = 0.0
+    ) -> np.ndarray:
         """Its last points, once it stops sinking or has shrunk into a well far above the record."""
         lowest_middle, idle = np.inf, 0
         for _ in range(300 + 20 * len(self.centre)):
@@ -48,7 +50,7 @@ class EvolutionStrategy:
             lowest, middle = values[better[[0, -1]]]
             idle = 0 if middle < lowest_middle else idle + 1
             lowest_middle = min(middle, lowest_middle)
-            is_trapped = middle - lowest < (lowest - record) / 100
+            is_trapped = middle - lowest < max((lowest - record) / 100, tolerance)
             if is_trapped or idle == _IDLE_DRAWS or self.space.has_escaped(self.centre):
                 break
         return points

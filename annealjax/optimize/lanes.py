@@ -5,7 +5,7 @@ import numpy as np
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Loop
 from annealjax.optimize.scaled import ScaledObjective
-from annealjax.optimize.state import SearchState
+from annealjax.optimize.state import Ending, SearchState, Stop
 
 # About how many steps a search takes, by which its backend is chosen.
 _USUAL_STEPS = 20_000
@@ -31,8 +31,13 @@ class Lanes:
         self._executor.write(field, rows.T)
 
     def advance(self, objective: ScaledObjective, steps: range, count: int) -> int:
-        """Take the first `count` lanes through these steps, unless time runs out first."""
+        """Take the first `count` lanes through these steps, as far as the limits allow."""
+        affordable = self.search.evaluations_left() / count
+        if affordable < 1:
+            raise Stop(Ending.EVALUATIONS)
+        steps = steps[: int(min(affordable, len(steps)))]
         self._executor.set_constants(objective)
         reached = self._executor.advance(steps, count, self.search.deadline)
         self.search.evaluations += count * (reached - steps.start)
+        self.search.gradients = self.search.evaluations
         return reached

@@ -12,12 +12,17 @@ from scipy.optimize import OptimizeResult
 from annealjax import checks, noise
 from annealjax.optimize import results
 from annealjax.optimize.minima import Minima
+from annealjax.optimize.plain import Gradient, PlainFunction
+from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.scipy_method import also_a_scipy_method, called
-from annealjax.optimize.search import Effort, Search
-from annealjax.optimize.state import Ending, SearchState, Stop
+from annealjax.optimize.search import Search
+from annealjax.optimize.sequential import SequentialSearch
+from annealjax.optimize.state import Effort, Ending, Limits, SearchState, Stop
 from annealjax.optimize.task import Task, prepare
 
 _PATIENCE, _PATIENCE_FOR_A_TARGET = 12, 48
+# With fewer evaluations than this, an ensemble would hardly finish its first descents.
+_FEWEST_FOR_AN_ENSEMBLE = 10_000
 
 
 @also_a_scipy_method
@@ -35,11 +40,14 @@ def minimize(
     patience: int | None = None,
     tol: float = 0.0,
     replicas: int | None = None,
+    maxfev: int | None = None,
+    jac: Gradient = None,
 ) -> OptimizeResult:
-    """Find the global minimum of a JAX function. It also serves as scipy's `method=`.
+    """Find the global minimum of a function. It also serves as scipy's `method=`.
 
     Args:
-        fun: `fun(x, *args)`, any JAX function from an array or pytree to a number.
+        fun: `fun(x, *args)`, from an array or pytree to a number. It is far faster to
+            search if JAX can trace it.
         bounds: (low, high) pairs as in scipy, a dict of pairs, or a `Bounds`. None is open.
         x0: A start, which also sets the shape of `x`. Give this, `bounds`, or both.
         args: More arguments for `fun`. New values do not recompile.
@@ -53,14 +61,20 @@ def minimize(
             with a target, and endless with both a target and `max_time`.
         tol: A gain of no more than this does not count as finding something lower.
         replicas: The size of the ensemble; by default 16 to 512, by the cost of `fun`.
+        maxfev: Evaluate `fun` at no more than this many points.
+        jac: The gradient of a `fun` that JAX cannot trace, or True if `fun` returns it too.
 
     Returns:
         `x`, `fun`, `success`, `status`, `message`, `nit`, `nfev` and `njev` as in scipy, and the
-        distinct minima that were found, best first, as `xl` and `funl`.
+        distinct minima that were found, best first, as `xl` and `funl`. `traced` says whether
+        JAX could trace `fun`.
     """
     started = time.perf_counter()
-    seconds = np.inf if max_time in (None, np.inf) else float(checks.positive("max_time", max_time))
-    goal = -np.inf if target is None else float(checks.finite("target", target))
+    limits = Limits(
+        -np.inf if target is None else float(checks.finite("target", target)),
+        np.inf if max_time in (None, np.inf) else float(checks.positive("max_time", max_time)),
+        np.inf if maxfev is None else checks.count("maxfev", maxfev),
+    )
     cycles = np.inf if maxiter is None else checks.count("maxiter", maxiter)
     effort = Effort(
         None if replicas is None else checks.count("replicas", replicas, minimum=8),
@@ -71,14 +85,25 @@ def minimize(
         raise TypeError(f"callback must be a function, got {callback!r}")
     generator, callers_state = _generator(rng), np.geterr()
     with np.errstate(all="ignore"):
-        task = prepare(fun, bounds, x0, args)
+        task = prepare(fun, bounds, x0, args, jac)
         watch = functools.partial(
             _watch, task, callback, cycles, jax.enable_x64.value, callers_state
         )
-        state = SearchState(task.space.start, goal, started, seconds, watch)
+        state = SearchState(task.space.start, limits, started, watch)
         with jax.enable_x64(task.is_wide):
-            ending, found = _finish(Search(task.objective, task.space, effort, generator, state))
+            ending, found = _finish(_search(task, effort, generator, state))
     return results.final(task, state, ending, found)
+
+
+def _search(
+    task: Task, effort: Effort, rng: np.random.Generator, state: SearchState
+) -> Search | SequentialSearch:
+    function = task.objective
+    if isinstance(function, ScaledObjective):
+        if state.evaluations_left() >= _FEWEST_FOR_AN_ENSEMBLE:
+            return Search(function, task.space, effort, rng, state)
+        function = PlainFunction.compiled(function.unscaled)
+    return SequentialSearch(function, task.space, effort, rng, state)
 
 
 def _patience(patience: Any, target: Any, max_time: Any) -> float:
@@ -116,7 +141,7 @@ def _watch(
         raise Stop(Ending.ITERATIONS)
 
 
-def _finish(search: Search) -> tuple[Ending, Minima]:
+def _finish(search: Search | SequentialSearch) -> tuple[Ending, Minima]:
     """Search and polish. Ctrl-C at any point leaves the best so far."""
     state = search.state
     try:
@@ -129,6 +154,9 @@ def _finish(search: Search) -> tuple[Ending, Minima]:
         if ending is Ending.UNBOUNDED:
             return ending, state.candidates(1)
         found = search.polished(wait_for_all=ending is Ending.STAGNATION)
+    except Stop:
+        # A limit cut the polishing short.
+        found = state.candidates(1)
     except KeyboardInterrupt:
         if state.value == np.inf:
             raise

@@ -1,5 +1,6 @@
 """Starting points that only an ensemble can propose, shared out by their recent success."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -66,6 +67,7 @@ class Breeder(NamedTuple):
         return offsets <= ranks(self.rng, min(longest, dimension), count)[:, None]
 
 
+Move = Callable[[Breeder, int], np.ndarray]
 MOVES = (Breeder.fresh, Breeder.redrawn, Breeder.crossed, Breeder.shifted, Breeder.averaged)
 
 

@@ -6,7 +6,6 @@ kept within a smaller radius.
 
 from typing import Any, NamedTuple
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
@@ -14,6 +13,7 @@ from annealjax.loops.loop import Body, Loop, Operands
 from annealjax.loops.table import Row
 from annealjax.optimize import lanes
 from annealjax.optimize.scaled import ScaledObjective, dot
+from annealjax.problem.bounds import Walls
 
 QUIET_STEPS = 4
 """A lane has converged once this many steps in a row have promised less than the tolerance."""
@@ -46,59 +46,78 @@ class Quench(NamedTuple):
     value: Array
 
 
-def loop(objective: ScaledObjective) -> Loop:
-    """Quenching on an objective."""
-    vector: Any = np.empty_like(objective.scale[:, None])
+class Units(NamedTuple):
+    """What a descent needs of a `ScaledObjective` apart from its values."""
+
+    walls: Walls | None
+    scale: np.ndarray
+    tolerance: np.floating
+
+
+def at_start(trial: Any) -> Quench:
+    """A lane before its first step."""
+    vector: Any = np.zeros_like(trial)
     number, dimension = vector[0], len(vector)
     pairs = [Pair(vector, vector, number)] * (min(dimension + 1, 7) if dimension <= 16 else 3)
-    lane = Quench(pairs, vector, number, number, vector, number, vector, number)
+    return Quench(pairs, vector, number, number, vector, number, trial, number)
+
+
+def loop(objective: ScaledObjective) -> Loop:
+    """Quenching on an objective."""
+    lane = at_start(objective.scale[:, None])
     return Loop.of(Body(_step, most_unrolled=lanes.MOST_UNROLLED), Operands(lane, objective))
 
 
 def _step(objective: ScaledObjective, row: Row, lane: Quench, _normals: object) -> Quench:
-    """Evaluate the trial point, keep it if it is lower, learn from it, and propose the next."""
-    first = row.step == 0
-    value, slope = objective.evaluate(lane.trial)
-    unit = 1 / jnp.where(objective.scale > 0, objective.scale, 1)
-    move = jnp.where(first, 0, (lane.trial - lane.position) * unit)
-    promised, length = -dot(lane.slope, move), jnp.sqrt(dot(move, move))
+    units = Units(objective.walls, objective.scale, objective.tolerance)
+    return advanced(units, row.step == 0, lane, *objective.evaluate(lane.trial))
+
+
+def advanced(units: Units, first: Any, lane: Quench, value: Any, slope: Any) -> Quench:
+    """Keep the trial if it is lower, learn from it, and propose the next, in JAX or NumPy."""
+    xp = slope.__array_namespace__()
+    unit = 1 / xp.where(units.scale > 0, units.scale, 1)
+    move = xp.where(first, 0, (lane.trial - lane.position) * unit)
+    promised, length = -dot(lane.slope, move), xp.sqrt(dot(move, move))
     lower = first | (value < lane.value)
-    eps = jnp.finfo(value.dtype).eps
-    small = jnp.abs(promised) <= objective.tolerance + 2 * eps * jnp.abs(lane.value)
-    radius = jnp.where(lower, jnp.maximum(lane.radius, 2 * length), length / 4)
+    eps = np.finfo(value.dtype).eps
+    small = abs(promised) <= units.tolerance + 2 * eps * abs(lane.value)
+    radius = xp.where(lower, xp.maximum(lane.radius, 2 * length), length / 4)
     lane = _learn(lane, first, move, slope, trusted=value - lane.value < 10 * promised)._replace(
-        position=jnp.where(lower, lane.trial, lane.position),
-        value=jnp.where(lower, value, lane.value),
-        slope=jnp.where(lower, slope, lane.slope),
-        radius=jnp.where(first, _FIRST_RADIUS, radius),
-        quiet_steps=jnp.where(~first & (small | (length < eps**0.75)), lane.quiet_steps + 1, 0),
+        position=xp.where(lower, lane.trial, lane.position),
+        value=xp.where(lower, value, lane.value),
+        slope=xp.where(lower, slope, lane.slope),
+        radius=xp.where(first, _FIRST_RADIUS, radius),
+        quiet_steps=xp.where(~first & (small | (length < eps**0.75)), lane.quiet_steps + 1, 0),
     )
-    return lane._replace(trial=_next_trial(objective, lane), pairs=lane.pairs[:-1])
+    return lane._replace(trial=_next_trial(units, lane), pairs=lane.pairs[:-1])
 
 
 def _learn(lane: Quench, first: Array, move: Array, slope: Array, trusted: Array) -> Quench:
     """The lane with this step's pair first, and with a new inverse curvature."""
-    change = jnp.where(move == 0, 0, slope - lane.slope)
+    xp: Any = slope.__array_namespace__()
+    change = xp.where(move == 0, 0, slope - lane.slope)
     curve, size = dot(move, change), dot(change, change)
     usable = trusted & (curve * curve > 1e-16 * size * dot(move, move)) & (curve > 0) & (size > 0)
-    unbent = jnp.where(trusted, 3 * lane.inverse_curvature, lane.inverse_curvature)
-    opening = _FIRST_RADIUS / jnp.sqrt(dot(slope, slope))
-    pairs = [Pair(move, change, jnp.where(usable, 1 / curve, 0)), *lane.pairs]
+    unbent = xp.where(trusted, 3 * lane.inverse_curvature, lane.inverse_curvature)
+    opening = _FIRST_RADIUS / xp.sqrt(dot(slope, slope))
+    pairs = [Pair(move, change, xp.where(usable, 1 / curve, 0)), *lane.pairs]
     return lane._replace(
-        pairs=[pair._replace(weight=jnp.where(first, 0, pair.weight)) for pair in pairs],
-        inverse_curvature=jnp.where(first, opening, jnp.where(usable, curve / size, unbent)),
+        pairs=[pair._replace(weight=xp.where(first, 0, pair.weight)) for pair in pairs],
+        inverse_curvature=xp.where(first, opening, xp.where(usable, curve / size, unbent)),
     )
 
 
-def _next_trial(objective: ScaledObjective, lane: Quench) -> Array:
-    position, slope, walls = lane.position, lane.slope, objective.walls
+def _next_trial(units: Units, lane: Quench) -> Array:
+    position, slope, walls = lane.position, lane.slope, units.walls
+    xp: Any = slope.__array_namespace__()
     held: Array | bool = False
     if walls is not None:
-        held = jnp.where(slope > 0, position <= walls.lower, position >= walls.upper)
-    ascent = jnp.where(held, 0, _inverse_hessian_times(lane, jnp.where(held, 0, slope)))
-    length = jnp.sqrt(dot(ascent, ascent))
-    share = jnp.where(length > lane.radius, lane.radius / length, 1)
-    trial = jnp.where(length < jnp.inf, position - share * ascent * objective.scale, position)
+        held = xp.where(slope > 0, position <= walls.lower, position >= walls.upper)
+    ascent = xp.where(held, 0, _inverse_hessian_times(lane, xp.where(held, 0, slope)))
+    length = xp.sqrt(dot(ascent, ascent))
+    share = xp.where(length > lane.radius, lane.radius / length, 1)
+    trial = xp.where(length < xp.inf, position - share * ascent * units.scale, position)
     return trial if walls is None else walls.clip(trial)
 
 

@@ -10,8 +10,8 @@ from annealjax.optimize.task import Task
 
 def progress(task: Task, state: SearchState) -> OptimizeResult:
     """The best point so far, and the work done."""
-    x, count = task.position(state.position), state.evaluations
-    return OptimizeResult(x=x, fun=float(state.value), nit=state.cycles, nfev=count, njev=count)
+    counts = {"nit": state.cycles, "nfev": state.evaluations, "njev": state.gradients}
+    return OptimizeResult(x=task.position(state.position), fun=float(state.value), **counts)
 
 
 def final(task: Task, state: SearchState, ending: Ending, found: Minima) -> OptimizeResult:
@@ -23,12 +23,14 @@ def final(task: Task, state: SearchState, ending: Ending, found: Minima) -> Opti
         ending.value,
         *["the target was not reached"] * int(missed),
         *["the search ran in float32, which fun needs"] * (not task.is_wide),
+        *[f"fun was not traced, since {task.untraced_reason}"] * bool(task.untraced_reason),
     ]
     return OptimizeResult(
         progress(task, state),
         success=ending in (Ending.TARGET, Ending.STAGNATION) and not missed,
         status=list(Ending).index(ending),
         message="; ".join(remarks),
+        traced=not task.untraced_reason,
         xl=task.position(found.positions),
         funl=found.values,
     )

@@ -34,4 +34,4 @@ class ScaledObjective(NamedTuple):
 
 def dot(left: Array, right: Array) -> Array:
     """An inner product that XLA keeps in a loop along the lanes."""
-    return jnp.sum(left * right)
+    return (left * right).sum()

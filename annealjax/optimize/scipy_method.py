@@ -21,13 +21,12 @@ def also_a_scipy_method(function: Callable[..., OptimizeResult]) -> Callable[...
             return function(fun, *positional, **keywords)
         if keywords.pop("constraints"):
             raise ValueError("minimize takes bounds but no constraints; add a penalty to fun")
-        derivatives = {name: keywords.pop(name, None) for name in ("jac", "hess", "hessp")}
-        for name in filter(derivatives.get, derivatives):
-            message = f"minimize does not use {name}, because JAX differentiates fun"
-            warnings.warn(message, RuntimeWarning, stacklevel=3)
+        for name in ("hess", "hessp"):
+            if keywords.pop(name, None):
+                warnings.warn(f"minimize does not use {name}", RuntimeWarning, stacklevel=3)
         # With jac=True, scipy wraps the function in a cache that JAX cannot trace.
-        if getattr(derivatives["jac"], "__self__", None) is fun:
-            fun = functools.partial(_first_result, vars(fun)["fun"])
+        if getattr(keywords.get("jac"), "__self__", None) is fun:
+            fun, keywords["jac"] = vars(fun)["fun"], True
         prints = keywords.pop("disp", False)
         for name in sorted(keywords.keys() - inspect.signature(function).parameters):
             del keywords[name]
@@ -65,7 +64,3 @@ def _in_our_terms(keywords: dict[str, Any]) -> dict[str, Any]:
         layout, box, start = box_and_start(keywords["bounds"], keywords["x0"])
         changes["x0"] = layout.unflatten(start.clip(*box or ()))
     return changes | ({"callback": watch} if callable(callback) else {})
-
-
-def _first_result(function: Callable[..., Any], *arguments: Any) -> Any:
-    return function(*arguments)[0]

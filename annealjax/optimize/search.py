@@ -2,7 +2,6 @@
 
 import itertools
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +12,13 @@ from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng, Space
-from annealjax.optimize.state import Ending, SearchState, Stop
+from annealjax.optimize.state import CONFIRMATION, Effort, Ending, SearchState, Stop
 from annealjax.optimize.walkers import Walkers
 from annealjax.problem.objective import NAN_GRADIENTS
 
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
 _ELITE_SIZES = (40, 128, 24, 256)
 _IDLE_CYCLES = 10
-# A restart that finds the best value again is worth this many that find nothing lower.
-_CONFIRMATION = 3
 _MOST_MINIMA = 32
 # The cycle of the first cloud, where gradients mislead and where they do not.
 _EARLY_CLOUD, _LATE_CLOUD = 2, 48
@@ -29,16 +26,6 @@ _EARLY_CLOUD, _LATE_CLOUD = 2, 48
 _FAR = 1e3
 # People write sides so many times longer than any length that matters to mean no bound at all.
 _AS_GOOD_AS_OPEN = 1e14
-
-
-class Effort(NamedTuple):
-    """How hard to search."""
-
-    replicas: int | None
-    patience: float
-    """How many restarts in a row may find nothing lower."""
-    tolerance: float
-    """Gains up to this do not count."""
 
 
 class Search:
@@ -52,7 +39,8 @@ class Search:
         self.origin = self.home = space
         """The space as given or zoomed, and the same for the restart that found the best point."""
         quenching, dimension = quench.loop(objective), len(space.start)
-        self.count = effort.replicas or _replicas_for(quenching.cost.operations)
+        affordable = 2 ** int(np.log2(min(state.evaluations_left() / 500, 2**20)))
+        self.count = effort.replicas or min(_replicas_for(quenching.cost.operations), affordable)
         self.descents = Descents(Lanes(quenching, self.count, state), dimension, state)
         self.walkers = Walkers(Lanes(burst.loop(objective), self.count // 2, state), rng, state)
         self.stretch = np.zeros(len(space.start))
@@ -77,7 +65,7 @@ class Search:
             if self._beats(lowest, record):
                 self.home, fruitless = self.origin, 0
             else:
-                fruitless += 1 if self._beats(record, lowest) else _CONFIRMATION
+                fruitless += 1 if self._beats(record, lowest) else CONFIRMATION
             if fruitless >= self.effort.patience and restart >= 2 * len(spaces) - 2:
                 is_flat = self.state.is_flat() and self.space.reach.any()
                 raise Stop(Ending.FLAT if is_flat else Ending.STAGNATION)

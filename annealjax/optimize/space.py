@@ -27,6 +27,7 @@ class Space:
         """Unless `has_start`, the start is only the point of the box that is nearest to 0."""
         everywhere = np.full_like(start, np.inf)
         self.lower, self.upper = map(np.asarray, walls or (-everywhere, everywhere))
+        self.walls = walls
         self.start, self.has_start, width = start, has_start, self.upper - self.lower
         self.is_open, self.is_zoomed = np.isinf(width), False
         self.is_wide = (self.lower > 0) & (self.upper > _WIDE_RATIO * self.lower) & ~self.is_open

@@ -3,6 +3,7 @@
 import enum
 import time
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +11,26 @@ from annealjax.optimize.minima import Minima, rounding
 
 # Above this many numbers, the minima that are kept for the result are thinned out.
 _MOST_KEPT = 2**21
+CONFIRMATION = 3
+"""A restart that finds the best value again is worth this many that find nothing lower."""
+
+
+class Effort(NamedTuple):
+    """How hard to search."""
+
+    replicas: int | None
+    patience: float
+    """How many restarts in a row may find nothing lower."""
+    tolerance: float
+    """Gains up to this do not count."""
+
+
+class Limits(NamedTuple):
+    """What ends a search before it stagnates."""
+
+    target: float
+    seconds: float
+    evaluations: float
 
 
 class Ending(enum.Enum):
@@ -24,6 +45,7 @@ class Ending(enum.Enum):
     NOT_FINITE = "the objective was not finite at any point that was tried"
     UNBOUNDED = "the descent goes on without limit, in value or along a coordinate; give bounds"
     FLAT = "the objective had one value wherever it was tried; give narrower bounds, or a start"
+    EVALUATIONS = "maxfev was reached"
 
 
 class Stop(Exception):
@@ -39,15 +61,16 @@ class SearchState:
     def __init__(
         self,
         start: np.ndarray,
-        target: float,
+        limits: Limits,
         started: float,
-        seconds: float,
         after_cycle: Callable[["SearchState"], None],
     ) -> None:
         self.start, self.position, self.value, self._highest = start, start, np.inf, -np.inf
-        self.target, self.after_cycle = target, after_cycle
-        self.deadline, self._last_moment = started + seconds, started + 1.1 * seconds
-        self.cycles = self.evaluations = 0
+        self.target, self.after_cycle = limits.target, after_cycle
+        self.deadline = started + limits.seconds
+        self._last_moment = started + 1.1 * limits.seconds
+        self._most_evaluations, self._searching_share = limits.evaluations, 0.9
+        self.cycles = self.evaluations = self.gradients = 0
         self._kept: list[Minima] = []
         self._room = _MOST_KEPT
 
@@ -66,9 +89,13 @@ class SearchState:
         """Whether the time is up."""
         return time.perf_counter() > self.deadline
 
+    def evaluations_left(self) -> float:
+        """How many more `maxfev` allows."""
+        return np.ceil(self._searching_share * self._most_evaluations) - self.evaluations
+
     def allow_polishing(self) -> None:
-        """Polishing may take a tenth more time."""
-        self.deadline = self._last_moment
+        """Polishing may take a tenth more time, and the last tenth of the evaluations."""
+        self.deadline, self._searching_share = self._last_moment, 1.0
 
     def close_cycle(self) -> None:
         """Count a cycle, and let the caller see it."""
@@ -77,7 +104,11 @@ class SearchState:
 
     def note_range(self, values: np.ndarray) -> None:
         """Remember the highest finite value."""
-        self._highest = max(self._highest, values.max(where=values < np.inf, initial=-np.inf))
+        self.note_highest(values.max(where=values < np.inf, initial=-np.inf))
+
+    def note_highest(self, value: float) -> None:
+        """The same for one finite value."""
+        self._highest = max(self._highest, value)
 
     def is_flat(self) -> bool:
         """Whether all finite values so far are equal, to rounding."""

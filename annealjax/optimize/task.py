@@ -1,6 +1,7 @@
 """A user's function, box and start, as flat arrays in the widest precision that they allow."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -9,21 +10,24 @@ import jax
 import numpy as np
 
 from annealjax import checks, devices, jaxprs
+from annealjax.optimize.plain import Gradient, PlainFunction
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Space
 from annealjax.problem.bounds import Walls, position_for
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
+from annealjax.tracing import UntraceableError
 
 
 class Task(NamedTuple):
     """What to minimise, and where."""
 
     layout: Layout
-    objective: ScaledObjective
+    objective: ScaledObjective | PlainFunction
     space: Space
     box: Walls | None
     """The bounds in float64."""
+    untraced_reason: str | None = None
 
     def position(self, flat: np.ndarray) -> Any:
         """Points as the caller gets them. Even a pinned coordinate may have no float32 value."""
@@ -36,44 +40,71 @@ class Task(NamedTuple):
         return self.layout.dtype == np.float64
 
 
-def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any) -> Task:
-    """The task in float64, unless the function would then fail or become another one."""
+def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any, jac: Gradient) -> Task:
+    """The task with its function traced, if JAX can do that."""
     if bounds is None and x0 is None:
         raise ValueError("minimize needs bounds, a start x0, or both")
     if checks.is_traced((bounds, x0, args)):
         raise TypeError("minimize cannot run inside jit, vmap or grad; anneal can")
-    in_precision = partial(_in_precision, fun, bounds, x0, args)
-    try:
-        task = None if devices.platform() == "tpu" else in_precision(np.dtype(np.float64))
-    except TypeError as error:
-        # A float32 array of the user's can clash with ours, as in the carry of a scan.
-        if "float32" not in str(error):
-            raise
-        task = None
-    if task is None or (_draws_wide_numbers(task) and not jax.enable_x64.value):
-        task = in_precision(np.dtype(np.float32))
-    return task
-
-
-def _draws_wide_numbers(task: Task) -> bool:
-    """In float64, `jax.random` gives other numbers for the same key."""
-    equations = jaxprs.equations(task.objective.unscaled.function.program.jaxpr)
-    return any(each.params.get("bit_width") == 64 for each in equations)
-
-
-def _in_precision(
-    fun: Callable[..., Any], bounds: Any, x0: Any, args: Any, dtype: np.dtype
-) -> Task:
+    if not callable(fun):
+        raise TypeError(f"fun must be a function, got {fun!r}")
+    if not (jac is None or callable(jac) or isinstance(jac, bool)):
+        raise TypeError(f"jac must be a function or True, got {jac!r}")
     layout, box, start = box_and_start(bounds, x0)
     if box is not None:
         start = start.clip(*box) if x0 is None else start
         box.check_inside("x0", start)
-    walls, start = box and _rounded_inwards(box, dtype), start.astype(dtype)
-    space = Space(walls, start if walls is None else start.clip(*walls), has_start=x0 is not None)
+    space = Space(box, start, has_start=x0 is not None)
+    plain = Task(layout, PlainFunction.of(fun, jac, layout, args), space, box)
+    try:
+        task = _traced(plain, partial(_value, fun, jac is True), args)
+    except UntraceableError as error:
+        return plain._replace(untraced_reason=error.cause)
+    if jac:
+        message = "minimize does not use jac, because JAX differentiates fun"
+        warnings.warn(message, RuntimeWarning, stacklevel=4)
+    return task
+
+
+def _value(fun: Callable[..., Any], has_gradient: bool, *given: Any) -> Any:
+    """Code for NumPy fails on a tracer in every way. A true mistake comes back in a plain call."""
+    try:
+        return fun(*given)[0] if has_gradient else fun(*given)
+    except Exception as error:
+        raise UntraceableError.of("the objective", error) from error
+
+
+def _traced(plain: Task, fun: Callable[..., Any], args: Any) -> Task:
+    """In float64, unless the function would then fail or become another one."""
+    try:
+        objective = None if devices.platform() == "tpu" else _objective(plain, fun, args, float)
+    except TypeError as error:
+        # A float32 array of the user's can clash with ours, as in the carry of a scan.
+        if "float32" not in str(error.__cause__):
+            raise
+        objective = None
+    dtype: np.dtype = np.dtype(float)
+    if objective is None or (_draws_wide_numbers(objective) and not jax.enable_x64.value):
+        objective, dtype = _objective(plain, fun, args, np.float32), np.dtype(np.float32)
+    if objective.is_constant:
+        # A function that catches the tracer's error and returns a penalty looks like this.
+        raise UntraceableError("its trace does not depend on x")
+    walls, start = plain.box and _rounded_inwards(plain.box, dtype), plain.space.start.astype(dtype)
+    space = Space(walls, start if walls is None else start.clip(*walls), plain.space.has_start)
     with jax.enable_x64(dtype == np.float64):
-        objective = Objective.of(fun, dataclasses.replace(layout, dtype=dtype), args)
-    scaled = ScaledObjective(objective, walls, space.reach, dtype.type(0))
-    return Task(dataclasses.replace(layout, dtype=dtype), scaled, space, box)
+        scaled = ScaledObjective(objective.precomputed(), walls, space.reach, dtype.type(0))
+    return Task(dataclasses.replace(plain.layout, dtype=dtype), scaled, space, plain.box)
+
+
+def _objective(plain: Task, fun: Callable[..., Any], args: Any, dtype: type) -> Objective:
+    with jax.enable_x64(dtype is float):
+        return Objective.of(fun, dataclasses.replace(plain.layout, dtype=np.dtype(dtype)), args)
+
+
+def _draws_wide_numbers(objective: Objective) -> bool:
+    """In float64, `jax.random` gives other numbers for the same key."""
+    equations = jaxprs.equations(objective.function.program.jaxpr)
+    return any(each.params.get("bit_width") == 64 for each in equations)
 
 
 def box_and_start(bounds: Any, x0: Any) -> tuple[Layout, Walls | None, np.ndarray]:

@@ -53,8 +53,9 @@ class Walls(NamedTuple):
 
     def clip(self, position: Array) -> Array:
         """The nearest point of the box."""
-        position = jnp.where(position < self.lower, self.lower, position)
-        return jnp.where(position > self.upper, self.upper, position)
+        xp: Any = position.__array_namespace__()
+        position = xp.where(position < self.lower, self.lower, position)
+        return xp.where(position > self.upper, self.upper, position)
 
     def reflect(self, position: Array) -> tuple[Array, Array]:
         """Fold a point into the box, however far out. An odd count of bounces has sign -1."""

@@ -1,6 +1,7 @@
 """The user's objective as a function of the flat position."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import equinox as eqx
@@ -9,14 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import tracing
+from annealjax import jaxprs, tracing
 from annealjax.loops import cache, cells
-from annealjax.problem import indices
+from annealjax.problem import indices, precomputing
 from annealjax.problem.positions import Layout
 
 NAN_GRADIENTS = (
     "JAX gives NaN for sqrt or norm at 0, and for a jnp.where whose unused branch is NaN"
 )
+# These may have no reverse-mode rule.
+_DOUBTFUL = ("while", "pure_callback", "io_callback")
 
 
 class Objective(eqx.Module):
@@ -44,10 +47,24 @@ class Objective(eqx.Module):
         function = tracing.trace("the objective", value, *examples)
         indices.check("the objective", function, examples)
         # Custom rules are part of what the objective means, so they are traced with it.
-        includes_gradient = function.has_custom_derivatives
+        names = {each.primitive.name for each in jaxprs.equations(function.program.jaxpr)}
+        includes_gradient = function.has_custom_derivatives or not names.isdisjoint(_DOUBTFUL)
         if includes_gradient:
-            function = tracing.trace("the objective", jax.value_and_grad(value), *examples)
+            function = _with_gradient(value, examples)
         return cls(function, data, includes_gradient)
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether the program never reads the position."""
+        program = self.function.program
+        jaxpr = program.jaxpr
+        needed = jaxprs.needed_for(jaxpr.eqns, jaxpr.outvars)
+        used = [*jaxpr.outvars, *(x for equation in needed for x in equation.invars)]
+        return not any(x is jaxpr.invars[len(program.fixed)] for x in used)
+
+    def precomputed(self) -> "Objective":
+        """The same objective, with what depends on its data alone worked out now."""
+        return Objective(*precomputing.split(self.function, self.args), self.includes_gradient)
 
     def value_and_gradient(self, position: Array) -> tuple[Array, Array]:
         """U and ∇U."""
@@ -57,6 +74,22 @@ class Objective(eqx.Module):
     def gradients_at(self, positions: np.ndarray) -> np.ndarray:
         """∇U at each row."""
         return np.asarray(cache.call_jitted(_gradients, (self, positions), None))
+
+
+def _with_gradient(value: Callable[[Array, Any], Array], examples: tuple) -> tracing.Traced:
+    """By reverse mode, or by forward mode where JAX has no rule for that, as for `while_loop`."""
+
+    def forward(position: Array, data: Any) -> tuple[Array, Array]:
+        return jax.jacfwd(lambda x: (value(x, data),) * 2, has_aux=True)(position)[::-1]
+
+    with suppress(ValueError, NotImplementedError):
+        return tracing.trace("the objective", jax.value_and_grad(value), *examples)
+    try:
+        return tracing.trace("the objective", forward, *examples)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        cause = f"JAX cannot differentiate the objective ({str(error).splitlines()[0]})"
+        advice = f"{cause}; give that part a derivative with jax.custom_jvp"
+        raise tracing.UntraceableError(cause, advice) from error
 
 
 def _gradients(inputs: tuple[Objective, Any], _static: None) -> Array:

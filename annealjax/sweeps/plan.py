@@ -19,7 +19,7 @@ from annealjax.engine.record import Record
 from annealjax.loops import choice
 from annealjax.loops.cells import PerCell
 from annealjax.methods import Annealer
-from annealjax.problem.objective import as_tuple
+from annealjax.problem.objective import Objective, as_tuple
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
 from annealjax.sweeps import blocks, dataset, provenance, summary
@@ -111,6 +111,14 @@ class Sweep:
                 Ensemble.start(*self._block_inputs(i, cells), [0], shapes_only=True)
                 for i in range(len(self.batches))
             ]
+
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        """For each batch, the objective and `args` of those ensembles as they were given."""
+        cells = np.arange(min(self.grid.cells, _MOST_EXAMPLE_CELLS))
+        with jax.enable_x64(self.x64):
+            given = [self.grid.at_cells(batch, cells)[1] for batch in self.batches]
+            return [Objective.of(self.problem.fun, self.layout, args) for args in given]
 
     @cached_property
     def lane_bytes(self) -> int:

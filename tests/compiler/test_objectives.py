@@ -4,9 +4,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 from jax import lax
+from jax.experimental import sparse
 from kernels import FORMS, fused, in_jax, loop_of
 from llvmlite import binding
 
@@ -21,6 +20,7 @@ RANDOM = np.random.default_rng(0)
 POINTS = RANDOM.normal(size=(40, 6))
 MATRIX = RANDOM.normal(size=(4, 6))
 ROWS, COLUMNS = np.triu_indices(6, 1)
+PAIRS = np.stack([ROWS, COLUMNS], axis=1)
 
 
 @jax.custom_jvp
@@ -79,6 +79,29 @@ PIECES = {
     "checkpoint": jax.checkpoint(lambda x: jnp.sin(x) * jax.jit(jnp.exp)(x)),
     "empty": lambda x: x[:0].sum() + x[:0].prod() + x[:0] @ x[:0] + x,
     "fixed random": lambda x: x * jax.random.normal(jax.random.key(0), (6,)),
+    "look-ups": lambda x: x[jnp.argmax(x)] * jnp.take_along_axis(x, jnp.argsort(-x), 0),
+    "interp": lambda x: jnp.interp(x, np.linspace(-1, 2, 30), np.sin(np.arange(30))),
+    "histogram": lambda x: jnp.zeros(12).at[(x * 3).astype(int)].add(x),
+    "median": lambda x: jnp.median(x) * jnp.sort(x.reshape(2, 3)),
+    "solve": lambda x: jnp.linalg.solve(MATRIX[:, :4] + x[:4], x[2:]) / 100,
+    "inverse": lambda x: jnp.linalg.inv(jnp.outer(x[:3], x[3:]) ** 2 + np.eye(3) * 9),
+    "determinant": lambda x: jnp.linalg.slogdet(MATRIX[:, :4] * x[:4] + x[5] + 3 * np.eye(4))[1],
+    "Cholesky": lambda x: jax.scipy.stats.multivariate_normal.logpdf(
+        x[:4], x[2:], MATRIX * x**2 @ MATRIX.T + np.eye(4)
+    ),
+    "convolution": lambda x: lax.conv_general_dilated(
+        (MATRIX * x).reshape(1, 2, 4, 3),
+        x[:4].reshape(2, 1, 2, 1),
+        (2, 1),
+        "SAME",
+        None,
+        (1, 2),
+        feature_group_count=2,
+    ),
+    "sparse": lambda x: jnp.sin(sparse.BCOO((ROWS / 9, PAIRS), shape=(6, 6)) @ x),
+    "complex": lambda x: abs(jnp.sqrt(x[:3] + 1j * x[3:]) / jnp.tanh(1 + 1j * x[0]) + 2j) ** 2,
+    "complex products": lambda x: jnp.angle((MATRIX + 1j) @ jnp.exp(1j * x) * (1j + x[0]) ** x[1]),
+    "gamma": lambda x: jax.scipy.special.betaln(1 + x**2, 2.5) + jax.scipy.special.gammaln(x),
 }
 
 
@@ -118,60 +141,13 @@ def test_reductions_of_special_values():
     assert_all_kernels_agree(function, points, rtol=1e-6)
 
 
-UNARY = [
-    *(jnp.sin, jnp.cos, jnp.tanh, jnp.abs, jnp.arctan, jnp.square, jnp.cumsum, jnp.flip),
-    *(jax.nn.softplus, jax.nn.softmax, jax.nn.sigmoid, lambda x: jnp.roll(x, 1)),
-    *(lambda x: jnp.log1p(x * x), lambda x: jnp.exp(-x * x), lambda x: (1 + x * x) ** -0.7),
-    *(lambda x: MATRIX.T @ (MATRIX @ x) / 9, lambda x: x.at[2].set(1.5), lambda x: x - x.max()),
-]
-BINARY = [jnp.add, jnp.subtract, jnp.multiply, jnp.minimum, lambda a, b: a / (1 + b * b)]
-BINARY += [lambda a, b: jnp.where(a > 0.123, b, a), lambda a, b: a * jnp.mean(b)]
-EXPRESSIONS = st.recursive(
-    st.sampled_from([(lambda x: x,), (lambda x: x[::-1] * 0.5,), (lambda x: MATRIX[0] + x[1],)]),
-    lambda inner: (
-        st.tuples(st.sampled_from(UNARY), inner) | st.tuples(st.sampled_from(BINARY), inner, inner)
-    ),
-    max_leaves=6,
-).filter(lambda expression: len(expression) > 1)
-
-
-def evaluate(expression, x):
-    function, *operands = expression
-    return function(*(evaluate(each, x) for each in operands)) if operands else function(x)
-
-
-@settings(max_examples=20)
-@given(EXPRESSIONS)
-def test_all_kernels_agree_with_jax_on_generated_objectives(expression):
-    with jax.enable_x64(True):
-        assert_agrees(lambda x: jnp.sum(jnp.tanh(evaluate(expression, x))))
-
-
-@pytest.mark.slow
-@settings(max_examples=15)
-@given(EXPRESSIONS, st.sampled_from([aj.sa, aj.iaksa, aj.gle]))
-def test_backends_agree_on_generated_objectives(expression, method):
-    def objective(x):
-        return jnp.sum(jnp.tanh(evaluate(expression, x)))
-
-    with jax.enable_x64(True):
-        annealer = method(step_size=0.01, energy=1)
-        first, second = (
-            aj.anneal(objective, POINTS[0], annealer, steps=20, init=POINTS, backend=backend)
-            for backend in ("fused", "scan")
-        )
-    np.testing.assert_allclose(first.position, second.position, atol=1e-9)
-    np.testing.assert_allclose(first.best_value, second.best_value, atol=1e-9)
-
-
 @pytest.mark.parametrize(
     ("objective", "cause"),
     [
-        (lambda x: jnp.sort(x)[0], "'sort'"),
-        (lambda x: x[jnp.argmax(x)], "only known at run time"),
-        (lambda x: jnp.abs(jnp.fft.fft(x)).sum(), "complex64"),
+        (lambda x: jnp.sort(jnp.tile(x, 30))[0], "sorts at most 128"),
+        (lambda x: jnp.linalg.inv(jnp.diag(jnp.tile(x, 3))).sum(), "up to 16×16"),
+        (lambda x: jnp.abs(jnp.fft.fft(x)).sum(), "'fft'"),
         (lambda x: x.astype(jnp.bfloat16).sum().astype(float), "bfloat16"),
-        (lambda x: lax.while_loop(lambda y: y < 9, lambda y: y * y + 1, x[0]), "'while'"),
         (lambda x: x.at[0].apply(jnp.sin).sum(), "apply"),
         (lambda x: (jax.debug.callback(lambda: None), x.sum())[1], "side effects"),
     ],

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from annealjax.compiler.ir.buffers import Buffer, Role
-from annealjax.compiler.ir.scalar import Op, Scalar
+from annealjax.compiler.ir.scalar import LOOK_UPS, Op, Scalar
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +46,14 @@ class Total(NamedTuple):
         return self.running.view
 
 
+class Scatter(NamedTuple):
+    """A store at a place that is known only at run time."""
+
+    value: Scalar
+    look_up: Scalar
+    """What is at that place before."""
+
+
 class Chains(NamedTuple):
     """Chain i is `rows[starts[i] : starts[i + 1]]`. Only rows of one chain must run in order."""
 
@@ -68,11 +76,23 @@ class Stage:
     """Results of earlier stages, which this one reads in place of computing them."""
     chains: "Chains | None" = None
     """Which rows wait for each other, if a pass has looked and any do."""
+    scatter: Scatter | None = None
+    tile: int = 0
+    """How many neighbouring rows share their loads, if some do."""
 
     @property
     def roots(self) -> list[Scalar]:
         """The scalars that the stage exists to compute."""
-        return [scalar for scalar, _ in self.stores] + ([self.total.update] if self.total else [])
+        stored = [scalar for scalar, _ in self.stores] + ([self.total.update] if self.total else [])
+        return stored + (
+            [self.scatter.value, *self.scatter.look_up.operands] if self.scatter else []
+        )
+
+    @property
+    def targets(self) -> list[View]:
+        """What it writes."""
+        stored = [view for _, view in self.stores] + ([self.total.target] if self.total else [])
+        return stored + ([self.scatter.look_up.view] if self.scatter else [])
 
     @property
     def sources(self) -> dict[Scalar, View]:
@@ -83,8 +103,8 @@ class Stage:
     @property
     def views(self) -> list[View]:
         """All that it reads or writes."""
-        targets = [self.total.target] if self.total else []
-        return [*self.sources.values(), *(view for _, view in self.stores), *targets]
+        tables = [scalar.view for scalar in self.operations if scalar.op in LOOK_UPS]
+        return [*self.sources.values(), *tables, *self.targets]
 
 
 class Repeat(NamedTuple):
@@ -92,6 +112,8 @@ class Repeat(NamedTuple):
 
     counter: TurnCounter
     body: "Stages"
+    condition: View | None = None
+    """If given, they run while this holds in any lane, and the counter's length is a guess."""
 
 
 Stages = Sequence[Stage | Repeat]
@@ -142,4 +164,4 @@ def mapped(body: Stages, change: Callable[[Stage], Stage]) -> Stages:
         item._replace(body=mapped(item.body, change)) if isinstance(item, Repeat) else change(item)
         for item in body
     )
-    return [item for item in items if isinstance(item, Repeat) or item.roots]
+    return [item for item in items if (item.body if isinstance(item, Repeat) else item.roots)]

@@ -28,6 +28,10 @@ class Op(enum.StrEnum):
     """An input as the next step will read it."""
     LOAD = enum.auto()
     """The element of a view that a stage has reached."""
+    LOOK_UP = enum.auto()
+    """The element of a view whose place is the operand. The view's elements are adjacent."""
+    LOOK_UP_ALIKE = enum.auto()
+    """The same, where all lanes have one place."""
     RUNNING = enum.auto()
     """A reduction's result so far."""
     LIBRARY = enum.auto()
@@ -61,6 +65,7 @@ FOLDS: dict[Op, Callable[..., Any]] = {
     Op.XOR: np.bitwise_xor,
     Op.NOT: np.invert,
 }
+LOOK_UPS = (Op.LOOK_UP, Op.LOOK_UP_ALIKE)
 ORDERINGS = (Op.LT, Op.LE, Op.GT, Op.GE)
 _COMPARISONS = {*ORDERINGS, Op.EQ, Op.NE}
 _COMMUTATIVE = {Op.ADD, Op.MUL, Op.AND, Op.OR, Op.XOR, Op.EQ, Op.NE, Op.MAX, Op.MIN}
@@ -83,7 +88,7 @@ class Scalar:
     place: Place
     """What an INPUT or a NEXT_ROW reads."""
     view: "View"
-    """What a LOAD reads, or where a RUNNING result will go."""
+    """What a LOAD or a look-up reads, or where a RUNNING result will go."""
     function: str
     """The `jax.lax` function that a LIBRARY or a FALLBACK calls."""
 
@@ -143,9 +148,11 @@ class Graph:
         scalar.place = place
         return scalar
 
-    def load(self, view: "View", dtype: np.dtype, op: Op = Op.LOAD) -> Scalar:
-        """Each element of a view in turn."""
-        scalar = self.node(op, (), dtype, view)
+    def load(
+        self, view: "View", dtype: np.dtype, op: Op = Op.LOAD, place: tuple[Scalar, ...] = ()
+    ) -> Scalar:
+        """Each element of a view in turn, or for a look-up the one at a place."""
+        scalar = self.node(op, place, dtype, view)
         scalar.view = view
         return scalar
 
@@ -157,7 +164,7 @@ class Graph:
 
     def like(self, model: Scalar, operands: tuple[Scalar, ...]) -> Scalar:
         """What a scalar of any graph does, done to other operands."""
-        if operands:
+        if operands and model.op not in LOOK_UPS:
             if model.op in (Op.LIBRARY, Op.FALLBACK):
                 return self.call(model.op, model.function, operands)
             return self.node(model.op, operands, model.dtype)
@@ -165,7 +172,7 @@ class Graph:
             return self.constant(model.value, model.dtype)
         if model.op in (Op.INPUT, Op.NEXT_ROW):
             return self.input(model.place, model.dtype, model.op)
-        return self.load(model.view, model.dtype, model.op)
+        return self.load(model.view, model.dtype, model.op, operands)
 
 
 class Copies(dict[Scalar, Scalar]):

@@ -6,7 +6,7 @@ import numpy as np
 
 from annealjax.compiler.ir.buffers import Buffer, Place
 from annealjax.compiler.ir.rolled import Repeat, Rolled, Stage, Stages, View
-from annealjax.compiler.ir.scalar import Op, Scalar, depth_first
+from annealjax.compiler.ir.scalar import LOOK_UPS, Op, Scalar, depth_first
 from annealjax.compiler.ir.unrolled import Scheduled, Unrolled
 
 
@@ -56,7 +56,11 @@ def _stores(values: Mapping[Place, Scalar]) -> list[str]:
 def _stages(body: Stages) -> Iterator[str]:
     for item in body:
         if isinstance(item, Repeat):
-            yield f"repeat {item.counter.length} times:"
+            yield (
+                f"while {_view(item.condition)}:"
+                if item.condition
+                else f"repeat {item.counter.length} times:"
+            )
         else:
             order = f", in {len(item.chains.starts) - 1} chains" if item.chains else ""
             yield "for {} rows of {}{}:".format(
@@ -70,6 +74,8 @@ def _stage(stage: Stage) -> Iterator[str]:
     yield from (f"{_name(scalar)} = {_view(view)}" for scalar, view in stage.loads.items())
     yield from map(_operation, stage.operations or depth_first(stage.roots, done=stage.loads))
     yield from (f"{_view(view)} <- {_name(scalar)}" for scalar, view in stage.stores)
+    if stage.scatter:
+        yield f"{_operation(stage.scatter.look_up)} <- {_name(stage.scatter.value)}"
     if stage.total:
         yield f"{_view(stage.total.target)} <- the last {_name(stage.total.update)} of each row"
 
@@ -81,6 +87,7 @@ def _view(view: View) -> str:
 
 def _operation(scalar: Scalar) -> str:
     function = f" {scalar.function}" if scalar.op in (Op.LIBRARY, Op.FALLBACK) else ""
+    function = f" b{scalar.view.buffer}" if scalar.op in LOOK_UPS else function
     operands = ", ".join(map(_name, scalar.operands))
     return f"{_name(scalar)}: {scalar.dtype} = {scalar.op}{function}({operands})"
 

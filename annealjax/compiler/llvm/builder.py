@@ -1,7 +1,7 @@
 """The text of one LLVM function: values, control flow, calls and arithmetic on indices."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
@@ -91,6 +91,14 @@ class Builder:
         else:
             with self.loop(0, times) as turn:
                 yield turn.number
+
+    @contextmanager
+    def while_(self, condition: Callable[[], str]) -> Iterator[None]:
+        """A loop that first writes its test."""
+        top = self.label()
+        self.enter(top)
+        with self.when(condition(), then=top):
+            yield
 
     @contextmanager
     def when(self, condition: str, unlikely: bool = False, then: str = "") -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import abc
 from collections.abc import Callable, Mapping, Sequence
+from functools import cache, partial
 
 import numpy as np
 
@@ -25,11 +26,13 @@ class StageWriter(abc.ABC):
     def write(self) -> None:
         """The stage's loops."""
 
-    def at_rows(self, rows: Sequence[Index]) -> list["LocatedRow"]:
-        """Find where some rows start in every view."""
+    def at_rows(
+        self, first: Index, count: int = 1, group: Index | None = None
+    ) -> list["LocatedRow"]:
+        """Find where some rows start in every view. They may be the `group`-th so many."""
         views = dict.fromkeys([*self.sources.values(), *(view for _, view in self.stage.stores)])
-        locators = {view: self._locators(view, rows) for view in views}
-        return [{view: locators[view][i] for view in views} for i in range(len(rows))]
+        locators = {view: self._locators(view, first, count, group) for view in views}
+        return [{view: locators[view][i] for view in views} for i in range(count)]
 
     def write_column(
         self, rows: Sequence["LocatedRow"], column: Index, totals: Sequence[str] = ()
@@ -53,26 +56,44 @@ class StageWriter(abc.ABC):
             own.update({root: read(row, own, root) for root in stage.roots})
             for scalar, view in stage.stores:
                 writer.store(view.buffer, row[view](column), own[scalar])
+            if scatter := stage.scatter:
+                writer.store_at(
+                    scatter.look_up, own[scatter.look_up.operands[0]], own[scatter.value]
+                )
         return [own[total.update] for own in names] if total else []
 
-    def _locators(self, view: View, rows: Sequence[Index]) -> list[Callable[[Index], Index]]:
+    def _locators(
+        self, view: View, first: Index, count: int, group: Index | None
+    ) -> list[Callable[[Index], Index]]:
         writer, elements = self.writer, view.elements.reshape(-1)[self.stage.order]
-        across = elements[0] - elements[0, 0]
-        is_grid = np.array_equal(elements, elements[:, :1] + across)
+        starts, across = elements[:, 0], elements[0] - elements[0, 0]
         shift: Index = 0
         for counter, stride in view.shifts:
             shift = writer.plus(writer.times(self.turns[counter], stride), shift)
 
-        def locator(row: Index) -> Callable[[Index], Index]:
-            if is_grid:
-                start = writer.plus(writer.look_up(elements[:, 0], row), shift)
-                return lambda column: writer.plus(start, writer.look_up(across, column))
-            first, flat = writer.times(row, self.length), elements.ravel()
-            return lambda column: writer.plus(
-                writer.look_up(flat, writer.plus(first, column)), shift
+        def along(start: Index, table: np.ndarray, origin: Index = 0) -> Callable[[Index], Index]:
+            start = writer.plus(start, shift)
+            return cache(
+                lambda column: writer.plus(
+                    start, writer.look_up(table, writer.plus(origin, column))
+                )
             )
 
-        return list(map(locator, rows))
+        rows = (writer.plus(first, i) for i in range(count))
+        if not np.array_equal(elements, elements[:, :1] + across):
+            return [along(0, elements.ravel(), writer.times(row, self.length)) for row in rows]
+        # Rows at fixed distances share one address, and those at none share their loads.
+        gaps = starts[:count] - starts[0]
+        if group is not None and (starts.reshape(-1, count) == starts[::count, None] + gaps).all():
+            leading = along(writer.look_up(starts[::count], group), across)
+        elif len(np.unique(np.diff(starts))) <= 1:
+            leading = along(writer.look_up(starts, first), across)
+        else:
+            return [along(writer.look_up(starts, row), across) for row in rows]
+        return [
+            partial(lambda gap, column: writer.plus(leading(column), gap), gap)
+            for gap in gaps.tolist()
+        ]
 
 
 LocatedRow = Mapping[View, Callable[[Index], Index]]
@@ -86,6 +107,9 @@ def write_stages(
     for item in body:
         if isinstance(item, Stage):
             stage_writer(item, turns).write()
+        elif view := item.condition:
+            with writer.while_(lambda: writer.any_lane(writer.load(view.buffer, 0))):
+                write_stages(writer, item.body, stage_writer, turns)
         else:
             with writer.repeat(item.counter.length) as turn:
                 write_stages(writer, item.body, stage_writer, {**turns, item.counter: turn})

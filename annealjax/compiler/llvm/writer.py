@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 
 from annealjax.compiler.ir.buffers import Buffer, Place
-from annealjax.compiler.ir.scalar import BOOL, ORDERINGS, Number, Op, Scalar
+from annealjax.compiler.ir.scalar import BOOL, LOOK_UPS, ORDERINGS, Number, Op, Scalar
 from annealjax.compiler.llvm.builder import Builder, Index
 
 # Each entry has the instruction for floats, for signed integers and for unsigned ones.
@@ -69,6 +69,18 @@ class Writer(Builder, abc.ABC):
     def library(self, function: str, dtype: np.dtype, operands: Sequence[str]) -> str:
         """Call the target's own version of a `jax.lax` function."""
 
+    def load_at(self, look_up: Scalar, place: str) -> str:
+        """The element that a look-up reads, given its operand."""
+        return self.load(look_up.view.buffer, self.element_at(look_up, place))
+
+    def store_at(self, look_up: Scalar, place: str, value: str) -> None:
+        """Write that element."""
+        self.store(look_up.view.buffer, self.element_at(look_up, place), value)
+
+    def element_at(self, look_up: Scalar, place: str) -> Index:
+        """Its number in the buffer, which all lanes share."""
+        return self.plus(place, int(look_up.view.elements.flat[0]))
+
     def table(self, data: np.ndarray) -> str:
         """A pointer to some numbers that are known now."""
         content = data.tobytes()
@@ -123,6 +135,8 @@ class Writer(Builder, abc.ABC):
             return self.value(
                 f"{cast} {self.kind(dtype)} {operands[0]} to {self.kind(scalar.dtype)}"
             )
+        if op in LOOK_UPS:
+            return self.load_at(scalar, operands[0])
         if op == Op.LIBRARY:
             return self.library(scalar.function, dtype, operands)
         if op == Op.FALLBACK:

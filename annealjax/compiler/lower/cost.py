@@ -9,13 +9,21 @@ import numpy as np
 from jax.extend import core
 
 from annealjax import jaxprs
-from annealjax.compiler.lower.primitives import elementwise, movement, reductions
+from annealjax.compiler.lower import expansions
+from annealjax.compiler.lower.primitives import elementwise, indexed, movement, reductions
 from annealjax.compiler.source import Source
 
 _TYPES = {np.dtype(code) for code in "?bhiqBHIQfd"}
 # The instructions around one loop of a rolled kernel.
 _STAGE = 20
 _LARGE_PRODUCT = 64
+USUAL_TURNS = 8
+"""What a while loop is taken to need."""
+# A look-up in a longer vector needs it in memory, and in a shorter one can select among registers.
+_MOST_SELECTED = 8
+_LOOK_UP = 8
+# Up to this many instructions, a loop is written out if its counter then turns into fixed indices.
+_MOST_WRITTEN_OUT = 3000
 _MOVES = {*movement.RULES, *movement.INDICES}
 
 
@@ -31,6 +39,11 @@ class Cost:
     """How many of them call the C library, one lane at a time."""
     large_products: float = 0
     """How many are in products that a GPU's matrix library would do better."""
+    look_ups: float = 0
+    """How many elements it reads or writes at places that are known only at run time."""
+    needs_memory: bool = False
+    """Whether it cannot be unrolled, or only at great length."""
+    has_while: bool = False
     unsupported_reason: str | None = None
     """Why it cannot be compiled, if it cannot."""
 
@@ -40,12 +53,15 @@ class Cost:
         self.instructions += times * other.instructions
         self.library_calls += times * other.library_calls
         self.large_products += times * other.large_products
+        self.look_ups += times * other.look_ups
+        self.needs_memory |= other.needs_memory
+        self.has_while |= other.has_while
         self.unsupported_reason = self.unsupported_reason or other.unsupported_reason
 
 
 def cost_of(source: Source) -> Cost:
     """The cost of a step and its observation. Nothing is unrolled."""
-    total = Cost()
+    total = Cost(unsupported_reason=source.unsupported_reason)
     for jaxpr in source.step, source.observe:
         if jaxpr.effects:
             total.add(
@@ -84,9 +100,32 @@ def _equation(equation: core.JaxprEqn, known: list[bool]) -> tuple[Cost, list[bo
     if name == "cond":
         for branch in equation.params["branches"]:
             result.add(_walk(branch, known[1:])[0])
+    elif name == "while":
+        result.add(_while(equation, known))
+    elif name == "scatter" and equation.params["update_jaxpr"] is not None:
+        result.add(Cost(unsupported_reason="the kernel has no rule for `.at[].apply`"))
+    elif expansions.is_expanded(equation, known) and not result.unsupported_reason:
+        result.add(_expanded(equation, known))
     else:
         result.add(_primitive(equation, known))
     return result, [False] * len(equation.outvars)
+
+
+def _expanded(equation: core.JaxprEqn, known: list[bool]) -> Cost:
+    try:
+        return _walk(expansions.expansion(equation), known)[0]
+    except NotImplementedError as refusal:
+        return Cost(max(map(_size, equation.invars)), unsupported_reason=str(refusal))
+
+
+def _while(equation: core.JaxprEqn, known: list[bool]) -> Cost:
+    for_test, for_body, carried = jaxprs.while_parts(equation, known)
+    total = Cost(instructions=_STAGE, needs_memory=True, has_while=True)
+    for name, constants in ("cond_jaxpr", for_test), ("body_jaxpr", for_body):
+        turn, _ = _walk(equation.params[name], [*constants, *[False] * len(carried)])
+        total.add(turn, USUAL_TURNS)
+        total.instructions -= (USUAL_TURNS - 1) * turn.instructions
+    return total
 
 
 def _loop(equation: core.JaxprEqn, known: list[bool]) -> tuple[Cost, list[bool]]:
@@ -107,14 +146,20 @@ def stays_rolled(equation: core.JaxprEqn, known: list[bool]) -> Cost | None:
     """The cost of a scan's body, if one copy of it can serve every turn."""
     fixed = known[jaxprs.loop_parts(equation).constants]
     body, _ = _walk(jaxprs.callee(equation), fixed + [False] * (len(known) - len(fixed)))
-    return body if equation.params["length"] > 1 and not body.unsupported_reason else None
+    length, carried = equation.params["length"], known[len(fixed) :]
+    if body.look_ups and any(carried) and length * body.instructions <= _MOST_WRITTEN_OUT:
+        first_turn, _ = _walk(jaxprs.callee(equation), known)
+        return body if length > 1 and first_turn.look_ups == body.look_ups else None
+    return body if length > 1 and not body.unsupported_reason else None
 
 
 def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Cost:
     name = equation.primitive.name
     size = max(map(_size, [*equation.invars, *equation.outvars]))
-    if name == "scatter" and equation.params["update_jaxpr"] is not None:
-        return Cost(size, unsupported_reason="the kernel has no rule for `.at[].apply`")
+    if name in indexed.NAMES:
+        length, count = map(_size, equation.invars[:2])
+        operations = count * _LOOK_UP + length * (name == "combine_at")
+        return Cost(operations, _STAGE, look_ups=count, needs_memory=length > _MOST_SELECTED)
     if name in elementwise.RULES:
         calls = size if name in elementwise.LIBRARY else 0
         return Cost(size * elementwise.RULES[name].size, elementwise.RULES[name].size, calls)
@@ -128,8 +173,6 @@ def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Cost:
         return Cost(size * (60 if name == "cumlogsumexp" else 1), _STAGE)
     if name not in _MOVES:
         return Cost(size, unsupported_reason=f"the kernel has no rule for the primitive {name!r}")
-    if not all(known[movement.INDICES.get(name, slice(0))]):
-        return Cost(size, unsupported_reason=f"an index of {name!r} is only known at run time")
     # Moving emits nothing, but even handling an enormous array would take long.
     updates = _size(equation.invars[2]) if name in movement.SCATTERS else 0
     return Cost(size / 100 + updates, _STAGE / 4)

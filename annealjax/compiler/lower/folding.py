@@ -24,6 +24,9 @@ def concrete(value: Any, kind: Any) -> Any:
 
 def evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
     """Compute an equation now. NumPy goes first, because JAX compiles each new operation."""
+    if equation.primitive.name == "gather" and all(isinstance(x, np.ndarray) for x in inputs):
+        sources = movement.gather_sources(inputs[0].shape, inputs[1], equation.params)
+        return [np.asarray(np.append(inputs[0], movement.gather_fill(equation))[sources])]
     shortcut = _in_numpy(equation) if all(isinstance(x, np.ndarray) for x in inputs) else None
     with np.errstate(all="ignore"):
         results = jaxprs.listed(equation, shortcut(*inputs)) if shortcut else None
@@ -56,6 +59,8 @@ def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
         return (
             np.asarray if np.can_cast(source.dtype, parameters["new_dtype"], "same_kind") else None
         )
+    if name in ("max", "min"):
+        return getattr(np, f"{name}imum")
     if name == "select_n":
         return lambda which, *cases: np.choose(which, cases)
     return FOLDS[Op(name)] if name in FOLDS and not parameters.get("out_dtype") else None

@@ -1,8 +1,7 @@
 """Lowers a source to stages, for steps that are too large to unroll."""
 
-import dataclasses
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,14 +13,16 @@ from jax.extend import core
 from annealjax import jaxprs
 from annealjax.compiler.ir.buffers import Role
 from annealjax.compiler.ir.rolled import Memory, Repeat, Rolled, Stages, TurnCounter, View, numbered
-from annealjax.compiler.ir.scalar import convert
-from annealjax.compiler.lower import cost
+from annealjax.compiler.ir.scalar import Scalar
+from annealjax.compiler.lower import cost, products
 from annealjax.compiler.lower.primitives import movement, reductions
 from annealjax.compiler.lower.stager import LONGEST_SUM, Stager, expression, repeated, selected
 from annealjax.compiler.lower.unroll import Unroller, is_known
 from annealjax.compiler.source import Source
 
 Array = np.ndarray
+
+_GATHERED = {"add": "sum", "mul": "prod", "min": "min", "max": "max"}
 
 
 def roll(source: Source, for_teams: bool = False) -> Rolled:
@@ -44,12 +45,6 @@ class _Roller(Stager, Unroller):
     def __init__(self, memory: Memory, for_teams: bool) -> None:
         super().__init__(memory)
         self.for_teams = for_teams
-
-    def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
-        types: list[Any] = [var.aval for var in equation.outvars]
-        if not any(each.size for each in types):
-            return [np.zeros(each.shape, each.dtype) for each in types]
-        return super().results(equation, inputs)
 
     def map(self, name: str, inputs: Sequence[Array], parameters: dict[str, Any]) -> Array:
         shape = np.broadcast_shapes(*(value.shape for value in inputs))
@@ -85,9 +80,40 @@ class _Roller(Stager, Unroller):
     def scatter(self, equation: core.JaxprEqn, into: Array, indices: Array, new: Array) -> Array:
         places = movement.scatter_targets(into.shape, indices, new.shape, equation.params).ravel()
         kept = np.flatnonzero(places >= 0)
-        result, new = self.copy(into), self.moved(new, partial(np.take, indices=kept))
+        new, operation = (
+            self.moved(new, partial(np.take, indices=kept)),
+            equation.primitive.name[8:],
+        )
+        if operation in _GATHERED and len(np.unique(places[kept])) < len(kept):
+            totals = self.gathered(_GATHERED[operation], places[kept], new, into.shape)
+            return repeated(
+                reductions.COMBINE[operation](expression(self.lift(into)), totals), into.shape
+            )
+        result = self.copy(into)
         touched = selected(result, places[kept])
-        self.combine(equation.primitive.name.partition("-")[2], touched, touched, new)
+        self.combine(operation, touched, touched, new)
+        return self.read(result)
+
+    def gathered(self, operation: str, places: Array, new: Array, shape: tuple[int, ...]) -> Scalar:
+        """What a scatter brings to each place, as sums that read and never wait for each other."""
+        dtype = expression(self.lift(new)).dtype
+        neutral = np.array([reductions.identity(operation, dtype)], dtype)
+        padded = self.home(self.joined([new, neutral], np.append))
+        result = self.memory.add(Role.SCRATCH, shape, dtype)
+        for targets, sources in _by_count(places, math.prod(shape)):
+            terms = expression(self.read(selected(padded, sources), share=False))
+            self.write(
+                selected(result, targets),
+                self.total(operation, terms, numbered(sources.shape), targets.shape),
+            )
+        return expression(self.read(result))
+
+    def indexed(self, equation: core.JaxprEqn, inputs: list[Array]) -> Array:
+        vector, places, *new = inputs
+        if not new:
+            return repeated(self.look_up(self.adjacent(vector), places), places.shape)
+        result = self.copy(vector)
+        self.combine_at(equation.params["operation"], result, places, new[0])
         return self.read(result)
 
     def row(self, value: Array, index: int) -> Array:
@@ -102,7 +128,7 @@ class _Roller(Stager, Unroller):
         name, parameters, value = equation.primitive.name, equation.params, inputs[0]
         result: Any = equation.outvars[0].aval
         if name == "dot_general":
-            return self.dot(value, inputs[1], parameters["dimension_numbers"], result)
+            return products.product(self, value, inputs[1], parameters["dimension_numbers"], result)
         if name.startswith("arg"):
             locate = partial(_locate, name[3:], parameters["axes"][0], result.dtype)
             return self.run(jax.make_jaxpr(locate)(equation.invars[0].aval), inputs)[0]
@@ -110,20 +136,6 @@ class _Roller(Stager, Unroller):
             return self.accumulate(name[3:], value, parameters["axis"], parameters["reverse"])
         order = reductions.reduced_rows(numbered(value.shape), parameters["axes"])
         return self.total(name.removeprefix("reduce_"), expression(value), order, result.shape)
-
-    def dot(self, left: Array, right: Array, dimensions: Any, result: Any) -> Array:
-        views = self.home(left), self.home(right)
-        rows, columns = map(reductions.matrices, (v.elements for v in views), *dimensions)
-        spread = np.broadcast_arrays(rows[:, :, None], columns[:, None])
-        first, second = (
-            expression(self.read(dataclasses.replace(view, elements=elements), share=False))
-            for view, elements in zip(views, spread, strict=True)
-        )
-        first, second = convert(first, result.dtype), convert(second, result.dtype)
-        operation, term = (
-            ("or", first & second) if result.dtype == bool else ("sum", first * second)
-        )
-        return self.total(operation, term, numbered((result.size, rows.shape[-1])), result.shape)
 
     def accumulate(self, operation: str, value: Array, axis: int, reverse: bool) -> Array:
         result = self.copy(value)
@@ -138,7 +150,7 @@ class _Roller(Stager, Unroller):
             return super().loop(equation, inputs)
         parts, counter = jaxprs.loop_parts(equation), TurnCounter(equation.params["length"])
         turn = partial(_turning, counter, equation.params["reverse"])
-        constants = [x if is_known(x) else self.read(self.home(x)) for x in inputs[parts.constants]]
+        constants = self.stored(inputs[parts.constants])
         carried = list(map(self.copy, inputs[parts.carried]))
         rows = [self.read(turn(self.evenly_stored(value))) for value in inputs[parts.rows]]
         types: list[Any] = [var.aval for var in equation.outvars[parts.carried_count :]]
@@ -149,11 +161,46 @@ class _Roller(Stager, Unroller):
             self.write(turn(stack), row)
         self.assign(carried, results[: parts.carried_count])
         self.body = [*outside, Repeat(counter, self.body)]
-        # Copies, so that nothing computed from the last turn's inputs is taken for a result.
-        return [
-            *(self.read(self.copy(self.read(view))) for view in carried),
-            *map(self.read, stacks),
+        return [*self.after_a_loop(carried), *map(self.read, stacks)]
+
+    def loop_while(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
+        """It runs until the last lane has finished, and the others keep what they have."""
+        *constants, starts = jaxprs.while_parts(equation, inputs)
+        (for_test, for_body), carried = map(self.stored, constants), list(map(self.copy, starts))
+        test, body = equation.params["cond_jaxpr"], equation.params["body_jaxpr"]
+        goes_on = self.copy(self.run(test, [*for_test, *starts])[0])
+        outside, self.body, old = self.body, [], list(map(self.read, carried))
+        new = [
+            self.map("select_n", [self.read(goes_on), *both], {}) if both[0].size else both[0]
+            for both in zip(old, self.run(body, [*for_body, *old]), strict=True)
         ]
+        self.assign([*carried, goes_on], [*new, *self.run(test, [*for_test, *new])])
+        self.body = [*outside, Repeat(TurnCounter(cost.USUAL_TURNS), self.body, goes_on)]
+        return self.after_a_loop(carried)
+
+    def stored(self, constants: list[Array]) -> list[Array]:
+        """A loop's constants, computed before it."""
+        return [x if is_known(x) else self.read(self.home(x)) for x in constants]
+
+    def after_a_loop(self, carried: list[View]) -> list[Array]:
+        """Copies, so that nothing computed from the last turn's inputs is taken for a result."""
+        return [self.read(self.copy(self.read(view))) for view in carried]
+
+
+def _by_count(places: Array, size: int) -> Iterator[tuple[Array, Array]]:
+    """Groups of places that get about equally many updates, and which those are.
+
+    Rows are filled up with the number after the last update's.
+    """
+    counts, order = np.bincount(places, minlength=size), np.argsort(places, kind="stable")
+    groups, firsts = np.ceil(2 * np.log2(np.maximum(counts, 2))), np.cumsum(counts) - counts
+    if size * counts.max() <= 1.5 * len(places):
+        groups[:] = 0
+    for group in np.unique(groups):
+        targets = np.flatnonzero(groups == group)
+        ranks = np.arange(max(counts[targets].max(), 1))
+        sources = order.take(firsts[targets, None] + ranks, mode="clip")
+        yield targets, np.where(ranks < counts[targets, None], sources, len(places))
 
 
 def _accumulation(length: int, in_parts: bool) -> list[tuple[Array, Array]]:

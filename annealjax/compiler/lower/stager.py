@@ -12,8 +12,8 @@ from functools import partial
 import numpy as np
 
 from annealjax.compiler.ir.buffers import Role
-from annealjax.compiler.ir.rolled import Memory, Repeat, Stage, Total, View, numbered
-from annealjax.compiler.ir.scalar import Graph, Op, Scalar, depth_first
+from annealjax.compiler.ir.rolled import Memory, Repeat, Scatter, Stage, Total, View, numbered
+from annealjax.compiler.ir.scalar import LOOK_UPS, Graph, Op, Scalar, depth_first
 from annealjax.compiler.lower.primitives import reductions
 from annealjax.compiler.lower.unroll import is_known
 
@@ -39,6 +39,12 @@ def selected(view: View, elements: Array) -> View:
     return dataclasses.replace(view, elements=np.asarray(view.elements.reshape(-1)[elements]))
 
 
+def _reads(scalar: Scalar) -> set[Scalar]:
+    """The loads and look-ups of an expression."""
+    used = [scalar, *(x for each in depth_first([scalar]) for x in each.operands)]
+    return {x for x in used if x.op in (Op.LOAD, *LOOK_UPS)}
+
+
 def _part_of_a_sum(rows: int, length: int, is_outer: bool) -> int:
     """How many terms of each of some rows to add in one chain. Some may be left over."""
     if length > (max(_PARTS) if is_outer else LONGEST_SUM):
@@ -55,6 +61,8 @@ class Stager:
         self.graph, self.memory = Graph(), memory
         self.body: list[Stage | Repeat] = []
         self._views: dict[Hashable, View] = {}
+        self._alike: set[int] = set()
+        """The scratch buffers that hold the same in all lanes."""
         self._homes: dict[tuple[Scalar, int], View] = {}
 
     def read(self, view: View, share: bool = True) -> Array:
@@ -83,7 +91,8 @@ class Stager:
         """Where an array is stored, which it now is if it was not before."""
         scalar = expression(self.lift(value))
         if scalar.op != Op.LOAD and (scalar, value.size) not in self._homes:
-            self._homes[scalar, value.size] = self.copy(value)
+            self._homes[scalar, value.size] = stored = self.copy(value)
+            self._alike.update([stored.buffer] * self._is_alike(scalar))
         view = scalar.view if scalar.op == Op.LOAD else self._homes[scalar, value.size]
         return dataclasses.replace(view, elements=view.elements.reshape(value.shape))
 
@@ -101,9 +110,34 @@ class Stager:
 
     def _reads_elsewhere(self, scalar: Scalar, buffers: set[int]) -> bool:
         """Whether an element of an array depends on other elements of these buffers."""
-        used = [scalar, *(x for each in depth_first([scalar]) for x in each.operands)]
-        inputs = {x for x in used if x.op == Op.LOAD and x.view.buffer in buffers}
+        inputs = [x for x in _reads(scalar) if x.view.buffer in buffers]
         return any(x is not expression(self.read(self.memory.whole(x.view.buffer))) for x in inputs)
+
+    def _is_alike(self, scalar: Scalar) -> bool:
+        """Whether an expression has one value in all lanes."""
+        buffers = {x.view.buffer for x in _reads(scalar)} - self._alike
+        return not any(
+            x.is_per_lane or x.varied for x in map(self.memory.buffers.__getitem__, buffers)
+        )
+
+    def look_up(self, source: View, places: Array) -> Scalar:
+        """The expression for the elements of a whole buffer, or of a stretch, at some places."""
+        place, dtype = expression(self.lift(places)), self.memory.buffers[source.buffer].dtype
+        op = Op.LOOK_UP_ALIKE if self._is_alike(place) else Op.LOOK_UP
+        return self.graph.load(source, dtype, op, (place,))
+
+    def adjacent(self, value: Array) -> View:
+        """A view of an array whose elements follow each other, and that does not move."""
+        view = self.home(value)
+        is_adjacent = not view.shifts and (np.diff(view.elements.ravel()) == 1).all()
+        return view if is_adjacent else self.copy(value)
+
+    def combine_at(self, operation: str, target: View, places: Array, new: Array) -> None:
+        """`combine`, at places that are known only at run time."""
+        old, value = self.look_up(target, places), expression(self.lift(new))
+        value = reductions.COMBINE[operation](old, value) if operation else value
+        order = numbered((new.size, 1))
+        self.body.append(Stage(order, [], in_sequence=True, scatter=Scatter(value, old)))
 
     def lift(self, value: Array) -> Array:
         """An array as an expression, whether or not it is known."""
@@ -164,7 +198,7 @@ class Stager:
             both = reductions.COMBINE[operation](expression(head), expression(tail))
             return repeated(both, shape)
         if part == length:
-            return self._chain(operation, term, order, shape)
+            return self.chain(operation, term, order, shape)
         parts = self.total(operation, term, order.reshape(-1, part), (*shape, length // part))
         order = numbered((len(order), length // part))
         return self.total(operation, expression(parts), order, shape, is_outer=True)
@@ -181,13 +215,16 @@ class Stager:
 
         return restricted(term), numbered(order[:, columns].shape)
 
-    def _chain(self, operation: str, term: Scalar, order: Array, shape: tuple) -> Array:
+    def chain(
+        self, operation: str, term: Scalar, order: Array, shape: tuple, tile: int = 0
+    ) -> Array:
+        """The same, with each row's terms combined one after another."""
         target = self.memory.add(Role.SCRATCH, shape, term.dtype)
         start = self.graph.constant(reductions.identity(operation, term.dtype), term.dtype)
         running = self.graph.load(target, term.dtype, Op.RUNNING)
         update = reductions.COMBINE[operation](running, term)
         combine = reductions.COMBINE[operation](running, running).op
-        self.body.append(Stage(order, [], Total(start, running, update, combine)))
+        self.body.append(Stage(order, [], Total(start, running, update, combine), tile=tile))
         return self.read(target)
 
     def evenly_stored(self, value: Array) -> View:

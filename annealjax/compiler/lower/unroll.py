@@ -5,7 +5,7 @@ A value that is known while compiling, such as an index, stays an ordinary NumPy
 
 import operator
 from collections.abc import Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -15,8 +15,8 @@ from annealjax import jaxprs
 from annealjax.compiler.ir.buffers import Buffer, Place
 from annealjax.compiler.ir.scalar import Graph, Op, Scalar, depth_first
 from annealjax.compiler.ir.unrolled import Unrolled
-from annealjax.compiler.lower import folding
-from annealjax.compiler.lower.primitives import elementwise, movement, reductions
+from annealjax.compiler.lower import expansions, folding
+from annealjax.compiler.lower.primitives import elementwise, indexed, movement, reductions
 from annealjax.compiler.source import Source
 
 Array = np.ndarray
@@ -57,6 +57,10 @@ def _computed(scalar: Scalar) -> Scalar:
     return scalar if scalar.operands else scalar.graph.node(Op.COPY, (scalar,), scalar.dtype)
 
 
+def _type(atom: Any) -> Any:
+    return atom.aval
+
+
 def is_known(value: Any) -> bool:
     """Whether an array holds numbers, and not scalars of the program."""
     return value.dtype != object
@@ -79,8 +83,13 @@ class Unroller:
         return jaxprs.interpret(closed, inputs, folding.concrete, self.results)
 
     def results(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
-        if all(map(is_known, inputs)):
+        known, types = list(map(is_known, inputs)), [_type(var) for var in equation.outvars]
+        if all(known):
             return folding.evaluate(equation, inputs)
+        if not any(each.size for each in types):
+            return [np.zeros(each.shape, each.dtype) for each in types]
+        if expansions.is_expanded(equation, known):
+            return self.run(expansions.expansion(equation), inputs)
         return jaxprs.listed(equation, self.equation(equation, inputs))
 
     def equation(self, equation: core.JaxprEqn, inputs: list[Array]) -> Any:
@@ -91,6 +100,10 @@ class Unroller:
             return self.loop(equation, inputs)
         if name == "cond":
             return self.branch(equation.params["branches"], *inputs)
+        if name == "while":
+            return self.loop_while(equation, inputs)
+        if name in indexed.NAMES:
+            return self.indexed(equation, inputs)
         if name in elementwise.RULES:
             return self.map(name, inputs, equation.params)
         if name in reductions.RULES:
@@ -136,8 +149,31 @@ class Unroller:
 
     def branch(self, branches: Sequence[Any], index: Array, *inputs: Array) -> list[Array]:
         """Lanes disagree about which branch to take, so all are computed and one is selected."""
-        outcomes = [self.run(branch, inputs) for branch in branches]
-        return [self.map("select_n", [index, *cases], {}) for cases in zip(*outcomes, strict=True)]
+        if is_known(index):
+            return self.run(branches[min(max(int(index), 0), len(branches) - 1)], inputs)
+
+        def chosen(cases: Sequence[Array]) -> Array:
+            is_settled = all(is_known(x) and x.tobytes() == cases[0].tobytes() for x in cases)
+            return (
+                cases[0]
+                if is_settled or not cases[0].size
+                else self.map("select_n", [index, *cases], {})
+            )
+
+        return list(map(chosen, zip(*(self.run(each, inputs) for each in branches), strict=True)))
+
+    def loop_while(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
+        raise NotImplementedError("a while loop cannot be unrolled")
+
+    def indexed(self, equation: core.JaxprEqn, inputs: list[Array]) -> Array:
+        vector, places, *new = map(self.lift, inputs)
+        if not new:
+            return np.asarray(
+                np.frompyfunc(partial(indexed.selected, vector), 1, 1)(places), object
+            )
+        for place, number in zip(places, new[0], strict=True):
+            vector = indexed.combined(equation.params["operation"], vector, place, number)
+        return vector
 
     def loop(self, equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
         parts = jaxprs.loop_parts(equation)

@@ -19,6 +19,9 @@ def find_chains(program: Rolled) -> Rolled:
 def _with_chains(stage: Stage) -> Stage:
     if not stage.in_sequence:
         return stage
+    if stage.scatter:
+        rows = np.arange(len(stage.order))
+        return dataclasses.replace(stage, chains=Chains(rows, np.array([0, len(rows)])))
     # Imported here, since a run on a CPU would otherwise wait for it.
     from scipy.sparse import coo_array, csgraph
 

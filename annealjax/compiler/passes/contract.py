@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Collection
 
 from annealjax.compiler.ir import rolled
-from annealjax.compiler.ir.rolled import Rolled, Stage, Stages, Total
+from annealjax.compiler.ir.rolled import Rolled, Scatter, Stage, Stages, Total
 from annealjax.compiler.ir.scalar import Copies, Op, Scalar, depth_first
 from annealjax.compiler.ir.unrolled import Unrolled
 
@@ -35,7 +35,8 @@ def _stages(body: Stages) -> Stages:
     def change(stage: Stage) -> Stage:
         old, stores = stage.total, [(new[scalar], view) for scalar, view in stage.stores]
         total = old and Total(new[old.start], new[old.running], new[old.update], old.combine)
-        return dataclasses.replace(stage, stores=stores, total=total)
+        scatter = stage.scatter and Scatter(*(new[scalar] for scalar in stage.scatter))
+        return dataclasses.replace(stage, stores=stores, total=total, scatter=scatter)
 
     return rolled.mapped(body, change)
 

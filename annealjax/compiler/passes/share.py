@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from annealjax.compiler.ir import rolled
 from annealjax.compiler.ir.buffers import Role
 from annealjax.compiler.ir.rolled import Memory, Rolled, Stage, Stages, View
-from annealjax.compiler.ir.scalar import Scalar, depth_first
+from annealjax.compiler.ir.scalar import LOOK_UPS, Scalar, depth_first
 from annealjax.compiler.passes import schedule
 
 # An expression with no more operations than this is computed again, and not stored.
@@ -47,7 +47,7 @@ class _Draft:
 
 def _shared(body: Stages, memory: Memory) -> Stages:
     drafts = {stage: _Draft(stage) for stage in rolled.flattened(body)}
-    writers = Counter(view.buffer for stage in drafts for _, view in stage.stores)
+    writers = Counter(view.buffer for stage in drafts for view in stage.targets)
     computed_in: dict[int, dict[Scalar, _Draft]] = defaultdict(dict)
     for stage, draft in drafts.items():
         earlier = computed_in[stage.order.size]
@@ -97,7 +97,9 @@ def _finish_in(source: _Draft, stage: Stage, earlier: dict[Scalar, _Draft]) -> N
     """
     known, moved = set(source.operations), {}
     for scalar in depth_first(stage.roots, done=earlier):
-        if all(x in known or x in moved or x.is_constant for x in scalar.operands):
+        is_ready = all(x in known or x in moved or x.is_constant for x in scalar.operands)
+        # What a look-up reads may not have been written by then.
+        if is_ready and scalar.op not in LOOK_UPS:
             moved[scalar] = source
     if len(_borrowed(stage, ChainMap(moved, earlier))) < len(_borrowed(stage, earlier)):
         source.operations += [scalar for scalar in moved if scalar not in known]

@@ -41,7 +41,7 @@ def witness(sweep: Sweep, schema: DatasetSchema, batch: int) -> np.ndarray:
 
 def difference(sweep: Sweep, store: Store) -> str:
     """How the stored numbers show that they are not this sweep's; empty if they do not."""
-    is_opaque = any(map(_calls_python, sweep.examples))
+    is_opaque = _calls_python([sweep.objectives, [each.simulation for each in sweep.examples]])
     if is_opaque and not has_its_values(sweep, store):
         return "a different objective, inside a callback"
     for batch in range(store.schema.partition.batches):
@@ -117,8 +117,8 @@ def _agree(old: np.ndarray, new: np.ndarray) -> bool:
     return bool((differs.sum(axis=1) <= np.isfinite(gaps).sum(axis=1) / 4).all())
 
 
-def _calls_python(example: Ensemble) -> bool:
-    parts = jax.tree.leaves(example.simulation, is_leaf=is_function)
+def _calls_python(tree: object) -> bool:
+    parts = jax.tree.leaves(tree, is_leaf=is_function)
     programs = [part.program.jaxpr for part in parts if is_function(part)]
     names = {each.primitive.name for jaxpr in programs for each in jaxprs.equations(jaxpr)}
     return not names.isdisjoint({"pure_callback", "io_callback", "buffer_callback", "ffi_call"})

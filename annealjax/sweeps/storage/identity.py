@@ -76,7 +76,7 @@ def _inputs(sweep: Sweep) -> dict[str, Any]:
     return {
         "axes": list(map(_axis, sweep.grid.axes)),
         "x0": layout.flatten("x0", problem.x0),
-        "args": [each.objective.args for each in simulations],
+        "args": [each.args for each in sweep.objectives],
         "state": sorted((problem.state or {}).items()),
         "bounds": simulations[0].walls,
         "success": success
@@ -88,7 +88,7 @@ def _functions(sweep: Sweep) -> dict[str, Any]:
     simulations, schema = [example.simulation for example in sweep.examples], sweep.schema
     methods = list(map(_method, simulations, sweep.settings))
     return {
-        "objective": [each.objective.function for each in simulations],
+        "objective": [each.function for each in sweep.objectives],
         "init": _starts(sweep),
         "record": [
             [each.recorder for each in simulations],

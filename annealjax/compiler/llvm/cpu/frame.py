@@ -19,6 +19,7 @@ from contextlib import contextmanager
 import numpy as np
 
 from annealjax.compiler.ir.buffers import Buffer, Role
+from annealjax.compiler.ir.scalar import BOOL, Op, Scalar
 from annealjax.compiler.llvm.builder import Index
 from annealjax.compiler.llvm.cpu.processor import Processor
 from annealjax.compiler.llvm.writer import Writer, c_name, element_type
@@ -98,6 +99,47 @@ class Frame(Writer):
         dtype = self.buffers[buffer].dtype
         stored = f"{self.stored_kind(dtype)} {self.to_stored(value, dtype)}"
         self.lines.append(f"{self._store} {stored}, ptr {self._address(buffer, element)}, align 1")
+
+    def element_at(self, look_up: Scalar, place: str) -> Index:
+        first = self.value(f"extractelement <{self.width} x i32> {place}, i32 0")
+        return super().element_at(look_up, self.value(f"sext i32 {first} to i64"))
+
+    def load_at(self, look_up: Scalar, place: str) -> str:
+        if look_up.op == Op.LOOK_UP_ALIKE:
+            return super().load_at(look_up, place)
+        kind, (name, operands) = self.stored_kind(look_up.dtype), self._each_lane(look_up, place)
+        loaded = self.call(f"llvm.masked.gather.{name}", kind, [*operands, (kind, "poison")])
+        return self.from_stored(loaded, look_up.dtype)
+
+    def store_at(self, look_up: Scalar, place: str, value: str) -> None:
+        if look_up.op == Op.LOOK_UP_ALIKE:
+            super().store_at(look_up, place, value)
+            return
+        stored = self.stored_kind(look_up.dtype), self.to_stored(value, look_up.dtype)
+        name, operands = self._each_lane(look_up, place)
+        self.call(f"llvm.masked.scatter.{name}", "void", [stored, *operands])
+
+    def _each_lane(self, look_up: Scalar, place: str) -> tuple[str, list[tuple[str, Index]]]:
+        """The suffix and the operands of LLVM's gather or scatter at each lane's own place."""
+        view, dtype, wide = look_up.view, look_up.dtype, f"<{self.width} x i32>"
+        stride = self._stride(self.buffers[view.buffer])
+        if stride != 1:
+            narrow = self.value(f"trunc i64 {stride} to i32")
+            one = self.value(f"insertelement {wide} poison, i32 {narrow}, i32 0")
+            strides = self.value(
+                f"shufflevector {wide} {one}, {wide} poison, {wide} zeroinitializer"
+            )
+            lanes = ", ".join(f"i32 {lane}" for lane in range(self.width))
+            place = self.value(
+                f"add {wide} {self.value(f'mul {wide} {place}, {strides}')}, <{lanes}>"
+            )
+        start = self._address(view.buffer, int(view.elements.flat[0]))
+        addresses = self.value(f"getelementptr {element_type(dtype)}, ptr {start}, {wide} {place}")
+        name = (
+            f"v{self.width}{'f' if dtype.kind == 'f' else 'i'}{8 * dtype.itemsize}.v{self.width}p0"
+        )
+        every = self.kind(BOOL), self.constant(1, BOOL)
+        return name, [(f"<{self.width} x ptr>", addresses), ("i32", 1), every]
 
     def library(self, function: str, dtype: np.dtype, operands: Sequence[str]) -> str:
         symbol, kind = c_name(function, dtype), self.kind(dtype)

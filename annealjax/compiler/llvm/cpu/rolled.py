@@ -7,7 +7,7 @@ from annealjax.compiler.ir.buffers import Role
 from annealjax.compiler.ir.rolled import Rolled, Stage, Total
 from annealjax.compiler.llvm.builder import Index
 from annealjax.compiler.llvm.cpu.frame import CACHE_LINE, Frame
-from annealjax.compiler.llvm.stages import StageWriter, write_stages
+from annealjax.compiler.llvm.stages import LocatedRow, StageWriter, write_stages
 from annealjax.compiler.passes import arena
 
 
@@ -42,24 +42,26 @@ class _SideBySide(StageWriter):
             if self.height % copies:
                 # The last turn steps back, and does some rows a second time.
                 first = writer.least(first, self.height - copies)
-            rows = [writer.plus(first, copy) for copy in range(copies)]
+            rows = self.at_rows(first, copies, None if self.height % copies else turn)
             if self.stage.total:
-                self._write_totals(self.stage.total, rows)
+                self._write_totals(self.stage.total, first, rows)
             else:
-                self.write_column(self.at_rows(rows), 0)
+                self.write_column(rows, 0)
 
-    def _write_totals(self, total: Total, rows: list[Index]) -> None:
-        writer, dtype, located = self.writer, total.start.dtype, self.at_rows(rows)
+    def _write_totals(self, total: Total, first: Index, rows: list[LocatedRow]) -> None:
+        writer, dtype = self.writer, total.start.dtype
         starts = [writer.constant(total.start.value, dtype)] * len(rows)
         with writer.loop(0, self.length, writer.kind(dtype), starts) as (column, sums):
-            sums[:] = self.write_column(located, column, sums)
-        for row, name in zip(rows, sums, strict=True):
-            writer.store(total.target.buffer, row, name)
+            sums[:] = self.write_column(rows, column, sums)
+        for row, name in enumerate(sums):
+            writer.store(total.target.buffer, writer.plus(first, row), name)
 
 
 def _rows_side_by_side(stage: Stage) -> int:
     """More for longer chains of waits, and of those counts the one that repeats fewest rows."""
     size, height = len(stage.operations), len(stage.order)
+    if stage.tile:
+        return stage.tile
     if stage.in_sequence or size >= 200 or (size < 12 and not stage.total):
         return 1
     counts = [count for count in ((8, 7, 6, 5) if size >= 48 else (4, 3)) if count <= height]

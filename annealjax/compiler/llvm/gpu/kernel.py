@@ -62,8 +62,10 @@ class GpuCompiler:
     def choose(self, lanes: int, card: Card) -> Layout | None:
         """The layout that should be fastest, or None for the unrolled kernel."""
         cycles: dict[Layout | None, float] = {}
+        cost = cost_of(self.source)
         if (
-            cost_of(self.source).operations <= _MOST_UNROLLED
+            cost.operations <= _MOST_UNROLLED
+            and not cost.needs_memory
             and unrolled.registers(self._unrolled) <= _MOST_REGISTERS
         ):
             cycles[None] = layout.unrolled_cycles(len(self._unrolled.step), lanes, card)

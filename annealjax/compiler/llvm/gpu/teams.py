@@ -140,7 +140,7 @@ class _SharedStage(StageWriter):
             self._write_chains(self.stage.chains)
         else:
             with self.writer.own_share(self.height) as row:
-                self.write_column(self.at_rows([row]), 0)
+                self.write_column(self.at_rows(row), 0)
         self.writer.barrier()
 
     def _write_chains(self, chains: Chains) -> None:
@@ -148,7 +148,7 @@ class _SharedStage(StageWriter):
         with writer.own_share(len(chains.starts) - 1) as chain:
             first, last = (writer.look_up(chains.starts, writer.plus(chain, i)) for i in (0, 1))
             with writer.loop(first, last) as (link, _):
-                self.write_column(self.at_rows([writer.look_up(chains.rows, link)]), 0)
+                self.write_column(self.at_rows(writer.look_up(chains.rows, link)), 0)
 
     def _write_totals(self, total: Total) -> None:
         """Neighbouring threads each sum a part of one row, and then exchange their sums."""
@@ -168,7 +168,7 @@ class _SharedStage(StageWriter):
                 writer.store(total.target.buffer, row, result)
 
     def _part_of_total(self, total: Total, row: Index, part: str, threads: int) -> str:
-        writer, dtype, located = self.writer, total.start.dtype, self.at_rows([row])
+        writer, dtype, located = self.writer, total.start.dtype, self.at_rows(row)
         start = writer.constant(total.start.value, dtype)
         turns: Index = self.length // threads
         if self.length % threads:

@@ -18,13 +18,12 @@ from annealjax.compiler.ir.scalar import (
     bitcast,
     convert,
     fallback_if,
-    library,
     select,
 )
 from annealjax.compiler.lower.primitives.ranges import bounds
 
 _HALF_PI = Fraction("1.570796326794896619231321691639751442098584699687552910487472296")
-_LN_2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
+LN_2 = Fraction("0.693147180559945309417232121458176568075500134360255254120680009")
 
 
 def sin(x: Scalar) -> Scalar:
@@ -46,17 +45,23 @@ def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
     """sin(x + quarter_turns·π/2). The graph shares the work between sine and cosine."""
     rest, quadrant = _reduce_to_low_bits(x, _HALF_PI, parts=3)
     square = rest * rest
-    sine = rest * _series(polynomials.sine, square, 0, 0.63)
-    cosine = _series(polynomials.cosine, square, 0, 0.63)
+    sine = rest * series(polynomials.sine, square, 0, 0.63)
+    cosine = series(polynomials.cosine, square, 0, 0.63)
     even = apply(Op.EQ, quadrant & 1, 0)
     magnitude = select(even, cosine, -sine) if quarter_turns else select(even, sine, cosine)
-    return _flip_sign(magnitude, quadrant << (8 * x.dtype.itemsize - 2))
+    return flip_sign(magnitude, quadrant << (8 * x.dtype.itemsize - 2))
 
 
 def exp(x: Scalar) -> Scalar:
     """The exponential."""
-    rest, power = _reduce(_clamp_exponent(x, math.log(2)), _LN_2, parts=2)
+    rest, power = _reduce(_clamp_exponent(x, math.log(2)), LN_2, parts=2)
     return _scale(_small_expm1(rest) + 1, power)
+
+
+def half_exp(x: Scalar) -> Scalar:
+    """exp(x)/2, which overflows later."""
+    rest, power = _reduce(_clamp_exponent(x, math.log(2)), LN_2, parts=2)
+    return _scale(_small_expm1(rest) + 1, power - 1)
 
 
 def exp2(x: Scalar) -> Scalar:
@@ -74,15 +79,15 @@ def tanh(x: Scalar) -> Scalar:
     """The hyperbolic tangent."""
     doubled = 2 * abs(x)
     growth = _moderate_expm1(select(doubled > 40, 40, doubled))
-    return _flip_sign(growth / (growth + 2), _bits(x))
+    return flip_sign(growth / (growth + 2), bits(x))
 
 
 def _small_expm1(x: Scalar) -> Scalar:
-    return x * _series(polynomials.exponential, x, -0.35, 0.35)
+    return x * series(polynomials.exponential, x, -0.35, 0.35)
 
 
 def _moderate_expm1(x: Scalar) -> Scalar:
-    rest, power = _reduce(x, _LN_2, parts=2)
+    rest, power = _reduce(x, LN_2, parts=2)
     scale = _power_of_two(power, x.dtype)
     # Written as a difference, so that -0 stays -0.
     return scale * _small_expm1(rest) - (1 - scale)
@@ -127,14 +132,18 @@ def log1p(x: Scalar) -> Scalar:
     return select(apply(Op.EQ, total, 1), x, usual)
 
 
-def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
-    """k and log(m), where x = 2^k·m and m lies between √½ and √2."""
+def split_mantissa(x: Scalar) -> tuple[Scalar, Scalar]:
+    """k and m, where x = 2^k·m and m lies between √½ and √2."""
     digits = np.finfo(x.dtype).nmant
     lowest = np.sqrt(x.dtype.type(0.5)).view(_integer_type(x))
-    power = (_bits(x) - lowest) >> digits
-    mantissa = bitcast(_bits(x) - (power << digits), x.dtype)
+    power = (bits(x) - lowest) >> digits
+    return convert(power, x.dtype), bitcast(bits(x) - (power << digits), x.dtype)
+
+
+def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
+    power, mantissa = split_mantissa(x)
     ratio = (mantissa - 1) / (mantissa + 1)
-    return convert(power, x.dtype), ratio * _series(polynomials.logarithm, ratio * ratio, 0, 0.0295)
+    return power, ratio * series(polynomials.logarithm, ratio * ratio, 0, 0.0295)
 
 
 def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
@@ -145,16 +154,11 @@ def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
     return select(x >= tiny, select(x < math.inf, usual, x), if_not_positive)
 
 
-def power(base: Scalar, exponent: Scalar) -> Scalar:
-    """base to the power exponent."""
-    if exponent.is_constant and exponent.value in range(-4, 9):
-        return integer_power(base, int(exponent.value))
-    exponent = convert(exponent, base.dtype)
-    if base.dtype == np.float64:
-        return library("pow", base, exponent)
+def narrow_power(base: Scalar, exponent: Scalar) -> Scalar:
+    """base to the power exponent, in float32."""
     # The product needs more digits than the result, and float64 has them.
     product = convert(exponent, np.float64) * log(convert(base, np.float64))
-    rare = (_bits(base) < 0) | apply(Op.NE, product, product)
+    rare = (bits(base) < 0) | apply(Op.NE, product, product)
     return fallback_if(rare, convert(exp(product), base.dtype), "pow", base, exponent)
 
 
@@ -175,22 +179,22 @@ def atan(x: Scalar) -> Scalar:
     numerator = select(low, size, select(high, -1, size - 1))
     rest = numerator / select(low, 1, select(high, size, size + 1))
     offset = select(low, 0, select(high, x.graph.constant(math.pi / 2, x.dtype), math.pi / 4))
-    angle = rest * _series(polynomials.inverse_tangent, rest * rest, 0, 0.172) + offset
-    return _flip_sign(angle, _bits(x))
+    angle = rest * series(polynomials.inverse_tangent, rest * rest, 0, 0.172) + offset
+    return flip_sign(angle, bits(x))
 
 
 def remainder(x: Scalar, y: Scalar) -> Scalar:
     """What is left of x after taking out whole multiples of y; exact, with the sign of x."""
     quotient = apply(Op.FLOOR, abs(x) / abs(y))
     rest = apply(Op.FMA, -quotient, abs(y), abs(x))
-    return fallback_if(~((rest >= 0) & (rest < abs(y))), _flip_sign(rest, _bits(x)), "rem", x, y)
+    return fallback_if(~((rest >= 0) & (rest < abs(y))), flip_sign(rest, bits(x)), "rem", x, y)
 
 
 def less(x: Scalar, y: Scalar) -> Scalar:
     """x < y. Whether a quotient is below 1 is known exactly without dividing."""
     if not (x.op == Op.DIV and x.dtype.kind == "f" and y.is_constant and y.value == 1):
         return x < y
-    dividend, divisor = _flip_sign(x.operands[0], _bits(x.operands[1])), abs(x.operands[1])
+    dividend, divisor = flip_sign(x.operands[0], bits(x.operands[1])), abs(x.operands[1])
     # The second test fails for -∞ / ∞, which is NaN.
     return (dividend < divisor) & (dividend + divisor >= -math.inf)
 
@@ -198,7 +202,7 @@ def less(x: Scalar, y: Scalar) -> Scalar:
 def round_half_away(x: Scalar) -> Scalar:
     """The nearest whole number, with ties away from zero."""
     below = apply(Op.FLOOR, abs(x))
-    return _flip_sign(select(abs(x) - below >= 0.5, below + 1, below), _bits(x))
+    return flip_sign(select(abs(x) - below >= 0.5, below + 1, below), bits(x))
 
 
 def _reduce(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
@@ -213,7 +217,7 @@ def _reduce_to_low_bits(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar
     multiple = shifted - _rounder(x)
     for part in _split(period, x.dtype, parts):
         x = apply(Op.FMA, multiple, -part, x)
-    return x, _bits(shifted)
+    return x, bits(shifted)
 
 
 def _rounder(x: Scalar) -> np.floating:
@@ -231,18 +235,20 @@ def _split(value: Fraction, dtype: np.dtype, parts: int) -> tuple[float, ...]:
     return (float(part), *_split(value - part, dtype, parts - 1))
 
 
-def _series(series: polynomials.Series, x: Scalar, low: float, high: float) -> Scalar:
-    return polynomials.horner(x, polynomials.economized(series, low, high, x.dtype))
+def series(terms: polynomials.Series, x: Scalar, low: float, high: float) -> Scalar:
+    """A power series, for x in an interval."""
+    return polynomials.horner(x, polynomials.economized(terms, low, high, x.dtype))
 
 
 def _integer_type(x: Scalar) -> np.dtype:
     return np.dtype(f"i{x.dtype.itemsize}")
 
 
-def _bits(x: Scalar) -> Scalar:
+def bits(x: Scalar) -> Scalar:
+    """A float's bits as a signed integer."""
     return bitcast(x, _integer_type(x))
 
 
-def _flip_sign(x: Scalar, signs: Scalar) -> Scalar:
+def flip_sign(x: Scalar, signs: Scalar) -> Scalar:
     """-x where the integer `signs` is negative."""
-    return bitcast(_bits(x) ^ (signs & np.iinfo(signs.dtype).min), x.dtype)
+    return bitcast(bits(x) ^ (signs & np.iinfo(signs.dtype).min), x.dtype)

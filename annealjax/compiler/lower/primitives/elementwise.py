@@ -19,7 +19,7 @@ from annealjax.compiler.ir.scalar import (
     library,
     select,
 )
-from annealjax.compiler.lower.primitives import elementary
+from annealjax.compiler.lower.primitives import elementary, special
 
 
 class Rule(NamedTuple):
@@ -118,10 +118,11 @@ def log_add_exp(x: Scalar, y: Scalar) -> Scalar:
     return select(apply(Op.NE, gap, gap), x + y, usual)
 
 
-LIBRARY = (
-    *("asin", "acos", "atan2", "sinh", "cosh", "asinh", "acosh", "atanh"),
-    *("cbrt", "erf", "erfc"),
-)
+LIBRARY = ("cbrt",)
+_SPECIAL = {
+    **dict.fromkeys(("asin", "acos", "atan2", "sinh", "cosh", "atanh"), 35),
+    **dict.fromkeys(("asinh", "acosh", "erf", "erfc"), 50),
+}
 _DIRECT = (*FOLDS, Op.SQRT, Op.FLOOR, Op.CEIL, Op.FMA)
 _SHIFTS = (Op.SHIFT_LEFT, Op.SHIFT_RIGHT_LOGICAL, Op.SHIFT_RIGHT_ARITHMETIC)
 _IDENTITIES = ("copy", "stop_gradient", "name", "reshard")
@@ -129,6 +130,7 @@ _IDENTITIES = ("copy", "stop_gradient", "name", "reshard")
 RULES: dict[str, Rule] = {
     **{op.value: Rule(partial(apply, op)) for op in _DIRECT},
     **{name: Rule(partial(library, name), 10) for name in LIBRARY},
+    **{name: Rule(getattr(special, name), size) for name, size in _SPECIAL.items()},
     **{op.value: Rule(partial(_shift, op)) for op in _SHIFTS},
     **{op.value: Rule(partial(_extreme, op), 2) for op in (Op.MAX, Op.MIN)},
     **{name: Rule(_identity, 0) for name in _IDENTITIES},
@@ -153,7 +155,7 @@ RULES: dict[str, Rule] = {
     "convert_element_type": Rule(convert, 1, ("new_dtype",)),
     "bitcast_convert_type": Rule(bitcast, 0, ("new_dtype",)),
     "integer_pow": Rule(elementary.integer_power, 3, ("y",)),
-    "pow": Rule(elementary.power, 80),
+    "pow": Rule(special.power, 80),
     "sin": Rule(elementary.sin, 20),
     "cos": Rule(elementary.cos, 20),
     "tan": Rule(lambda x: elementary.sin(x) / elementary.cos(x), 40),

@@ -1,13 +1,12 @@
 """Primitives that only move elements. They run as the program is built, and cost nothing later."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
-import jax
 import numpy as np
 from jax import lax
+
+from annealjax.compiler.lower.primitives.windows import Windows
 
 Array = np.ndarray
 
@@ -58,6 +57,12 @@ def _unstack(x: Array, *, axis: int) -> list[Array]:
     return [part.squeeze(axis) for part in np.split(x, x.shape[axis], axis)]
 
 
+def _platform_index(*, platforms: tuple) -> Array:
+    """Branches for particular platforms compute the same, so the default serves."""
+    ranks = [1 if names is None else 0 if "cpu" in names else -1 for names in platforms]
+    return np.array(np.argmax(ranks), np.int32)
+
+
 RULES: dict[str, Callable[..., Any]] = {
     "broadcast_in_dim": _broadcast,
     "reshape": _reshape,
@@ -74,13 +79,14 @@ RULES: dict[str, Callable[..., Any]] = {
     "unstack": _unstack,
     "tile": lambda x, *, reps: np.tile(x, reps),
     "iota": _iota,
+    "platform_index": _platform_index,
     "optimization_barrier": lambda *xs: list(xs),
     "device_put": lambda *xs, **_: list(xs),
 }
 
 SCATTERS = ("scatter", "scatter-add", "scatter-sub", "scatter-mul", "scatter-min", "scatter-max")
 
-# Which operands are indices. A kernel has no memory to index, so these must be known.
+# Which operands are indices. Unless they are known, the primitive is expanded into look-ups.
 INDICES: dict[str, slice] = {
     "dynamic_slice": slice(1, None),
     "dynamic_update_slice": slice(2, None),
@@ -90,8 +96,9 @@ INDICES: dict[str, slice] = {
 
 def gather_sources(shape: tuple, indices: Array, parameters: dict[str, Any]) -> Array:
     """For each element of a gather, the flat index that it reads, or -1 if it is filled in."""
-    numbers = np.arange(math.prod(shape), dtype=np.int32).reshape(shape)
-    return np.asarray(lax.gather_p.bind(numbers, indices, **{**parameters, "fill_value": -1}))
+    places, is_inside = Windows.of_gather(shape, indices.shape, parameters).places(indices, np)
+    fills = parameters["mode"] == lax.GatherScatterMode.FILL_OR_DROP
+    return np.where(is_inside | (not fills), places, -1)
 
 
 def gather_fill(equation: Any) -> Array:
@@ -101,16 +108,5 @@ def gather_fill(equation: Any) -> Array:
 
 def scatter_targets(shape: tuple, indices: Array, updates: tuple, parameters: Any) -> Array:
     """For each element of a scatter's updates, the flat index that it writes, or -1 if dropped."""
-    numbers = np.arange(1, math.prod(shape) + 1, dtype=np.float32).reshape(shape)
-    layout = parameters["dimension_numbers"], parameters["mode"]
-    return np.asarray(_transposed_scatter(numbers, indices, updates, *layout)).astype(int) - 1
-
-
-@partial(jax.jit, static_argnums=(2, 3, 4))
-def _transposed_scatter(numbers: Any, indices: Any, shape: tuple, layout: Any, mode: Any) -> Any:
-    """The transpose of adding into places is reading from them."""
-    _, pull_back = jax.vjp(
-        lambda updates: lax.scatter_add(numbers, indices, updates, layout, mode=mode),
-        np.zeros(shape, np.float32),
-    )
-    return pull_back(numbers)[0]
+    places, is_inside = Windows.of_scatter(shape, updates, parameters).places(indices, np)
+    return np.where(is_inside | (parameters["mode"] == lax.GatherScatterMode.CLIP), places, -1)

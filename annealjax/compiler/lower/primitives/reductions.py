@@ -31,12 +31,12 @@ COMBINE: dict[str, Combine] = {
 _CHAIN = 8
 
 
-def _fold(combine: Combine, terms: Sequence[Scalar]) -> Scalar:
+def fold(combine: Combine, terms: Sequence[Scalar]) -> Scalar:
     """Short chains, which fuse with products, joined as a tree, which keeps rounding small."""
     if len(terms) <= _CHAIN:
         return reduce(combine, terms)
     middle = len(terms) // 2
-    return combine(_fold(combine, terms[:middle]), _fold(combine, terms[middle:]))
+    return combine(fold(combine, terms[:middle]), fold(combine, terms[middle:]))
 
 
 def _grouped(x: Array, *groups: Sequence[int]) -> Array:
@@ -69,7 +69,7 @@ def identity(operation: str, dtype: np.dtype) -> Any:
 
 
 def _reduce(combine: Combine, x: Array, *, axes: tuple, **_: Any) -> list[Scalar]:
-    return [_fold(combine, list(row)) for row in reduced_rows(x, axes)]
+    return [fold(combine, list(row)) for row in reduced_rows(x, axes)]
 
 
 def _accumulate(combine: Combine, x: Array, *, axis: int, reverse: bool) -> Array:
@@ -101,7 +101,7 @@ def _dot(
         multiply, add = (Op.AND, "or") if dtype == np.bool_ else (Op.MUL, "sum")
         pairs = zip(row, column, strict=True)
         products = [apply(multiply, convert(a, dtype), convert(b, dtype)) for a, b in pairs]
-        return _fold(COMBINE[add], products)
+        return fold(COMBINE[add], products)
 
     batches = zip(*map(matrices, (left, right), *dimension_numbers), strict=True)
     return [inner(row, column) for rows, columns in batches for row in rows for column in columns]
