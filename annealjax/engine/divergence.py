@@ -102,7 +102,8 @@ class Budget(NamedTuple):
         gained = _smaller(4 * move.climb, height)
         # Euler's first step gains speed before it has descended at all.
         kinetic = jnp.where(step > 0, annealer.dynamics.kinetic_energy(point.state.dynamics), 0)
-        energy = gained + kinetic - _smaller(_MARGIN * height, self.overshoot) + 0 * height
+        rattle = _smaller(_MARGIN * (height + self.climbed), self.overshoot)
+        energy = gained + kinetic - rattle + 0 * height
         limit = _MARGIN * self._supply(point, lowest, self.hottest) + jnp.finfo(height.dtype).tiny
         # XLA computes a quotient once, where it would repeat a comparison for each array it guards.
         is_covered = energy / limit < 1
@@ -123,7 +124,7 @@ class Budget(NamedTuple):
         bending = jnp.sum((move.end.gradient - move.origin.gradient) * way)
         # Rattling in a kink is exactly at the limit.
         is_unstable = bending * ratio > 1.005 * jnp.sum(way * way)
-        return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 2, 0))
+        return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 1, 0))
 
 
 # One instruction each, where `jnp.minimum` takes several to treat NaN symmetrically.

@@ -85,9 +85,10 @@ class Search:
         blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
         if not self.home.has_start:
             return found.at(found.ranking()).distinct(values_at, blur)
-        rivals = state.nearest(self.count // 2, self._near_tie())
-        rivals = self.descents.polish(objective, rivals.positions, wait_for_all)
-        found = ties.nearest_first(found.joined(rivals), state, values_at, self.rng)
+        margin = self._near_tie()
+        near = state.nearest(self.count // 2, margin).positions
+        rivals = self.descents.polish(objective, np.vstack([near, state.start]), wait_for_all)
+        found = ties.nearest_first(found.joined(rivals), state, values_at, margin, self.rng)
         return found.distinct(values_at, blur).at(slice(_MOST_MINIMA))
 
     def _near_tie(self) -> float:

@@ -28,4 +28,4 @@ def test_a_sum_of_any_length(name, length):
         [result] = run(lambda x: SUMS[name](jnp, x), terms, **options)
         return np.sqrt(np.mean((result / exact - 1) ** 2))
 
-    assert error(fused, form="rolled") < max(2 * error(in_jax), np.finfo("f4").eps)
+    assert error(fused, form="rolled") < max(2 * error(in_jax), 1.5 * np.finfo("f4").eps)

@@ -285,7 +285,7 @@ def test_as_a_method_of_scipy():
         (jnp.sum, {"x0": [np.nan]}, "finite"),
         (jnp.sum, {"x0": [0], "max_time": 0}, "max_time must be positive"),
         (jnp.sum, {"x0": [0], "rng": "a"}, "rng must be"),
-        (lambda x: np.sin(x).sum(), {"x0": [0]}, "use jax.numpy"),
+        (jnp.sum, {"x0": [0], "jac": "2-point"}, "jac must be"),
         (himmelblau, {"bounds": (0, 1)}, "reads index 1 of x"),
         (lambda x: x, {"x0": [0, 1]}, "one real number"),
     ],
