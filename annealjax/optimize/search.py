@@ -94,7 +94,8 @@ class Search:
     def _near_tie(self) -> float:
         """How far above the best an unpolished minimum may be, and yet equal it."""
         negligible = self.negligible if np.isfinite(self.negligible) else 0
-        return max(self.descents.coarsest, negligible) + 1e-6 * abs(self.state.value)
+        rounding = 1e-6 * abs(self.state.value) + 1e-20 * self.state.spread
+        return max(self.descents.coarsest, negligible) + rounding
 
     def _spaces(self) -> list[Space]:
         """The space as given and, if it is vast, zoomed in. The likelier to pay comes first."""

@@ -110,9 +110,14 @@ class SearchState:
         """The same for one finite value."""
         self._highest = max(self._highest, value)
 
+    @property
+    def spread(self) -> float:
+        """The range of the finite values so far."""
+        return self._highest - self.value
+
     def is_flat(self) -> bool:
-        """Whether all finite values so far are equal, to rounding."""
-        return bool(self._highest - self.value <= rounding(np.asarray(self.value)))
+        """Whether they are all equal, to rounding."""
+        return bool(self.spread <= rounding(np.asarray(self.value)))
 
     def keep(self, found: Minima) -> None:
         """Remember some candidates for the list of distinct minima."""

@@ -123,6 +123,8 @@ class Graph:
 
     def __init__(self) -> None:
         self.scalars: dict[Hashable, Scalar] = {}
+        self.fractions: set[Scalar] = set()
+        """Those that are known to lie from 0 to 1, unless they are NaN."""
 
     def node(
         self, op: Op, operands: tuple[Scalar, ...], dtype: np.dtype, tag: Hashable = None

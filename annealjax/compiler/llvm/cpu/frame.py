@@ -66,7 +66,9 @@ class Frame(Writer):
             self.point_at(Role.CONSTANT, 0)
             self.write_steps(tile)
         parameters = [*(f"ptr %{name}" for name in POINTERS), *(f"i64 %{name}" for name in COUNTS)]
-        return self.module(f"define void @kernel({', '.join(parameters)}) nounwind")
+        # Spilled vectors would otherwise straddle cache lines.
+        attributes = f"nounwind alignstack({CACHE_LINE})"
+        return self.module(f"define void @kernel({', '.join(parameters)}) {attributes}")
 
     @contextmanager
     def recording(self, tile: str, step: str) -> Iterator[None]:

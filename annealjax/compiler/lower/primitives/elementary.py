@@ -43,7 +43,7 @@ def _is_huge_angle(x: Scalar) -> Scalar:
 
 def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
     """sin(x + quarter_turns·π/2). The graph shares the work between sine and cosine."""
-    rest, quadrant = _reduce_to_low_bits(x, _HALF_PI, parts=3)
+    rest, quadrant = _reduce_to_low_bits(x, _HALF_PI, 3, _rounder(x))
     square = rest * rest
     sine = rest * series(polynomials.sine, square, 0, 0.63)
     cosine = series(polynomials.cosine, square, 0, 0.63)
@@ -54,20 +54,52 @@ def _sine_of_quadrant(x: Scalar, quarter_turns: int) -> Scalar:
 
 def exp(x: Scalar) -> Scalar:
     """The exponential."""
-    rest, power = _reduce(_clamp_exponent(x, math.log(2)), LN_2, parts=2)
-    return _scale(_small_expm1(rest) + 1, power)
+    result = _exp_over_power_of_two(x, 0)
+    x.graph.fractions.update([result] * _is_minus_abs(x))
+    return result
 
 
 def half_exp(x: Scalar) -> Scalar:
     """exp(x)/2, which overflows later."""
-    rest, power = _reduce(_clamp_exponent(x, math.log(2)), LN_2, parts=2)
-    return _scale(_small_expm1(rest) + 1, power - 1)
+    return _exp_over_power_of_two(x, 1)
+
+
+def _exp_over_power_of_two(x: Scalar, halvings: int) -> Scalar:
+    rest, scale = _reduce_exponent(x, LN_2, 2, halvings)
+    return _twice_exp(rest) * scale
 
 
 def exp2(x: Scalar) -> Scalar:
     """2 to the power x."""
-    rest, power = _reduce(_clamp_exponent(x, 1), Fraction(1), parts=1)
-    return _scale(_small_expm1(rest * math.log(2)) + 1, power)
+    rest, scale = _reduce_exponent(x, Fraction(1), 1, 0)
+    return _twice_exp(rest * math.log(2)) * scale
+
+
+def _reduce_exponent(x: Scalar, unit: Fraction, parts: int, halvings: int) -> tuple[Scalar, Scalar]:
+    """x - k·unit, and 2^(k - 1 - halvings). That is 0 or ∞ just where the result should be."""
+    info = np.finfo(x.dtype)
+    lowest, highest = (float(k + halvings) * unit for k in (info.minexp, info.maxexp + 1))
+    # NaN passes through.
+    x = x if _is_minus_abs(x) else select(x > highest, highest, x)
+    rounder = _rounder(x) + (info.maxexp - 2 - halvings)
+    rest, exponent = _reduce_to_low_bits(select(x < lowest, lowest, x), unit, parts, rounder)
+    return rest, bitcast(exponent << info.nmant, x.dtype)
+
+
+def _twice_exp(x: Scalar) -> Scalar:
+    terms = polynomials.economized(polynomials.exponential, -0.35, 0.35, x.dtype)
+    return polynomials.horner(x, [2 * term for term in (1, *terms)])
+
+
+def _is_minus_abs(x: Scalar) -> bool:
+    """Whether it is -|y|, as in softplus and logaddexp."""
+    return x.op == Op.NEG and x.operands[0].op == Op.ABS
+
+
+def logistic(x: Scalar) -> Scalar:
+    """1 / (1 + exp(-x)), from the exponential that softplus has too."""
+    small = exp(-abs(x))
+    return select(x < 0, small, 1) / (1 + small)
 
 
 def expm1(x: Scalar) -> Scalar:
@@ -82,33 +114,12 @@ def tanh(x: Scalar) -> Scalar:
     return flip_sign(growth / (growth + 2), bits(x))
 
 
-def _small_expm1(x: Scalar) -> Scalar:
-    return x * series(polynomials.exponential, x, -0.35, 0.35)
-
-
 def _moderate_expm1(x: Scalar) -> Scalar:
-    rest, power = _reduce(x, LN_2, parts=2)
-    scale = _power_of_two(power, x.dtype)
+    info = np.finfo(x.dtype)
+    rest, exponent = _reduce_to_low_bits(x, LN_2, 2, _rounder(x) + (info.maxexp - 1))
+    scale = bitcast(exponent << info.nmant, x.dtype)
     # Written as a difference, so that -0 stays -0.
-    return scale * _small_expm1(rest) - (1 - scale)
-
-
-def _clamp_exponent(x: Scalar, unit: float) -> Scalar:
-    """Limit x to just past underflow and overflow. NaN passes through."""
-    limit = 1.5 * np.finfo(x.dtype).maxexp * unit
-    x = select(x > limit, limit, x)
-    return select(x < -limit, -limit, x)
-
-
-def _scale(x: Scalar, power: Scalar) -> Scalar:
-    """x·2^power, in two factors so that it overflows and underflows only when it should."""
-    half = power >> 1
-    return x * _power_of_two(half, x.dtype) * _power_of_two(power - half, x.dtype)
-
-
-def _power_of_two(power: Scalar, dtype: np.dtype) -> Scalar:
-    info = np.finfo(dtype)
-    return bitcast((power + (info.maxexp - 1)) << info.nmant, dtype)
+    return scale * (rest * series(polynomials.exponential, rest, -0.35, 0.35)) - (1 - scale)
 
 
 def log(x: Scalar) -> Scalar:
@@ -125,11 +136,14 @@ def log2(x: Scalar) -> Scalar:
 
 def log1p(x: Scalar) -> Scalar:
     """log(1 + x)."""
+    if x in x.graph.fractions:
+        ratio = x / (2 + x)
+        return ratio * series(polynomials.logarithm, ratio * ratio, 0, 1 / 9)
     total = 1 + x
-    power, rest = _split_logarithm(total)
-    lost_in_rounding = (x - (total - 1)) / total
-    usual = _guard_logarithm(total, power * math.log(2) + (rest + lost_in_rounding))
-    return select(apply(Op.EQ, total, 1), x, usual)
+    power, mantissa = split_mantissa(total)
+    # Near 0, x has digits that the total has lost.
+    excess = select(apply(Op.EQ, power, 0), x, mantissa - 1)
+    return _guard_logarithm(total, _near_log1p(excess, mantissa) - (0 - power) * math.log(2))
 
 
 def split_mantissa(x: Scalar) -> tuple[Scalar, Scalar]:
@@ -142,8 +156,12 @@ def split_mantissa(x: Scalar) -> tuple[Scalar, Scalar]:
 
 def _split_logarithm(x: Scalar) -> tuple[Scalar, Scalar]:
     power, mantissa = split_mantissa(x)
-    ratio = (mantissa - 1) / (mantissa + 1)
-    return power, ratio * series(polynomials.logarithm, ratio * ratio, 0, 0.0295)
+    return power, _near_log1p(mantissa - 1, mantissa)
+
+
+def _near_log1p(excess: Scalar, mantissa: Scalar) -> Scalar:
+    ratio = excess / (mantissa + 1)
+    return ratio * series(polynomials.logarithm, ratio * ratio, 0, 0.0295)
 
 
 def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
@@ -205,16 +223,12 @@ def round_half_away(x: Scalar) -> Scalar:
     return flip_sign(select(abs(x) - below >= 0.5, below + 1, below), bits(x))
 
 
-def _reduce(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
-    """x - k·period and the integer k, for the nearest k."""
-    rest, bits = _reduce_to_low_bits(x, period, parts)
-    return rest, bits - _rounder(x).view(_integer_type(x))
-
-
-def _reduce_to_low_bits(x: Scalar, period: Fraction, parts: int) -> tuple[Scalar, Scalar]:
-    """x - k·period, and an integer whose low bits are k's."""
-    shifted = apply(Op.FMA, x, float(1 / period), _rounder(x))
-    multiple = shifted - _rounder(x)
+def _reduce_to_low_bits(
+    x: Scalar, period: Fraction, parts: int, rounder: np.floating
+) -> tuple[Scalar, Scalar]:
+    """x - k·period for the nearest k, and an integer with k added to the rounder's low bits."""
+    shifted = apply(Op.FMA, x, float(1 / period), rounder)
+    multiple = shifted - rounder
     for part in _split(period, x.dtype, parts):
         x = apply(Op.FMA, multiple, -part, x)
     return x, bits(shifted)

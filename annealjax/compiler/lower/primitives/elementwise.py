@@ -164,7 +164,7 @@ RULES: dict[str, Rule] = {
     "exp2": Rule(elementary.exp2, 25),
     "expm1": Rule(elementary.expm1, 45),
     "tanh": Rule(elementary.tanh, 28),
-    "logistic": Rule(lambda x: 1 / (1 + elementary.exp(-x)), 28),
+    "logistic": Rule(elementary.logistic, 28),
     "log": Rule(elementary.log, 22),
     "log2": Rule(elementary.log2, 22),
     "log1p": Rule(elementary.log1p, 30),
