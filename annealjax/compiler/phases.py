@@ -16,7 +16,7 @@ from annealjax.compiler.passes.share import share_results
 from annealjax.compiler.source import Source
 
 # The elements of an array that fit a core's cache, and that give a team enough to share.
-_BLOCK, _TEAMS_BLOCK = 64, 1024
+_BLOCK, _TEAMS_BLOCK = 96, 1024
 
 
 def unrolled(source: Source, dump: Dump) -> Scheduled:

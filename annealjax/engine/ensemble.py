@@ -138,10 +138,10 @@ class Ensemble:
             chosen=self.chosen if is_as_before else outcome.chosen,
         )
 
-    def choose(self, steps: int, backend: str, lanes: int, repeats: int = 1) -> choice.Choice:
+    def choose(self, steps: int, backend: str, lanes: int) -> choice.Choice:
         """How runs like this one, but of so many lanes, would take these steps; or an error."""
         self._check_steps(steps)
-        return choice.choose(backend, self.loop, lanes, steps * repeats)
+        return choice.choose(backend, self.loop, lanes)
 
     def _operands(self, simulation: Simulation, replicas: Replica) -> Operands:
         for_snapshots = simulation.recorder.takes_snapshots

@@ -39,7 +39,7 @@ class Job(NamedTuple):
 
     def choose(self, lanes: int) -> Choice:
         """The backend for so many lanes."""
-        return choice.choose(self.backend, self.loop, lanes, len(self.steps))
+        return choice.choose(self.backend, self.loop, lanes)
 
     def executor(self, lanes: int, schedule: Schedule | None = None) -> Executor:
         """An executor that suits this job."""

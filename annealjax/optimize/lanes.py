@@ -7,8 +7,6 @@ from annealjax.loops.loop import Loop
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.state import Ending, SearchState, Stop
 
-# About how many steps a search takes, by which its backend is chosen.
-_USUAL_STEPS = 20_000
 # A search compiles two kernels and is soon over, so it repays less unrolling than a long run.
 MOST_UNROLLED = 7000
 
@@ -20,7 +18,7 @@ class Lanes:
         self.count, self.search, self.fields = count, search, loop.fields
         self.operations = count * loop.cost.operations
         """The size of one step of all lanes."""
-        self._executor = Job(loop, range(_USUAL_STEPS)).executor(count)
+        self._executor = Job(loop, range(0)).executor(count)
 
     def read(self, field: int, count: int | None = None) -> np.ndarray:
         """A copy of the first `count` lanes, or of all."""

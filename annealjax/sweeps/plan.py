@@ -150,8 +150,7 @@ class Sweep:
         return [provenance.fixed_settings(batch.annealer, self.grid) for batch in self.batches]
 
     def _choices(self, partition: blocks.Partition) -> list[choice.Choice]:
-        size = partition.lanes, partition.blocks // partition.batches
-        return [example.choose(self.steps, self.backend, *size) for example in self.examples]
+        return [each.choose(self.steps, self.backend, partition.lanes) for each in self.examples]
 
     def _partition(self) -> blocks.Partition:
         remedy = "thin the trace with every=, or lower the dimension"

@@ -151,7 +151,7 @@ def new_card(tmp_path, monkeypatch):
 
     def choose(fun=aj.objectives.alpine, start=START):
         gpu_trial.failure.cache_clear()
-        return choice.choose("auto", gpu_code.loop_of(fun, start, KSA), 4096, 1000)
+        return choice.choose("auto", gpu_code.loop_of(fun, start, KSA), 4096)
 
     with emulating():
         yield choose
@@ -201,7 +201,7 @@ def test_which_devices_have_a_kernel(platform, version, capability, fuses, monke
     )
     monkeypatch.setattr(devices, "local", lambda: (device,))
     monkeypatch.setattr(gpu_trial, "failure", lambda _: None)
-    chosen = choice.choose("auto", loop, 1, 1)
+    chosen = choice.choose("auto", loop, 1)
     assert (chosen.backend == "fused") == fuses != ("Card" in chosen.reason)
 
 

@@ -64,6 +64,7 @@ PIECES = {
     "cumulative": lambda x: jnp.cumsum(x) + jnp.cumprod(x) + lax.cummax(x, reverse=True),
     "cumulative rows": lambda x: lax.cumlogsumexp(x.reshape(2, 3), 1) + lax.cummin(x.reshape(2, 3)),
     "powers": lambda x: abs(x) ** 2.5 + x**2.0 + x**-2 + 2**x + abs(x) ** x[0],
+    "whole powers": lambda x: x[:, None] ** np.arange(-1, 4),
     "logsumexp": lambda x: jax.nn.logsumexp(x) * jax.nn.softmax(x) + jax.nn.log_softmax(x),
     "activations": lambda x: jax.nn.softplus(x) + jax.nn.relu(x) + jax.nn.gelu(x) + jax.nn.silu(x),
     "custom rules": lambda x: straight_through(x) * clip_gradient(x),

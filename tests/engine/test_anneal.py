@@ -219,18 +219,18 @@ def test_a_run_with_no_traced_input_works_under_jit():
 def test_backend_choice_gives_its_reason():
     data = np.linspace(0, 1, 1000, dtype=np.float32)
     cases = {
-        "'sort'": lambda x: jnp.sort(x)[0] ** 2,
-        "too large for the kernel": lambda x: jnp.sin(jnp.outer(data, data) * x[0]).mean(),
-        "too small to repay": lambda x: jnp.sin(data[:250] * x[0]).mean(),
+        "'fft'": lambda x: abs(jnp.fft.fft(x)[0]) ** 2,
+        "too large for the kernel": lambda x: jnp.sin(jnp.tile(data * x[0], 20_000)).mean(),
+        "so few replicas": lambda x: jnp.sin(data * x[0]).mean(),
     }
     for reason, objective in cases.items():
         run = aj.anneal(objective, START, KSA, steps=2)
         assert (run.backend, reason in run.backend_reason) == ("scan", True)
-    for reason in ("'sort'", "too large for the kernel"):
+    for reason in ("'fft'", "too large for the kernel"):
         with pytest.raises(ValueError, match=reason):
             aj.anneal(cases[reason], START, KSA, steps=2, backend="fused")
-    with pytest.raises(ValueError, match="'sort'"):
-        jax.jit(lambda x: aj.anneal(cases["'sort'"], x, KSA, steps=2, backend="fused"))(START)
+    with pytest.raises(ValueError, match="'fft'"):
+        jax.jit(lambda x: aj.anneal(cases["'fft'"], x, KSA, steps=2, backend="fused"))(START)
 
 
 @pytest.mark.parametrize(

@@ -35,6 +35,8 @@ class Cost:
     """About how many scalar operations it unrolls to."""
     instructions: float = 0
     """About how many it takes if arrays stay in loops."""
+    elements: float = 0
+    """How many are moved or combined in those loops. Compiling works out the place of each."""
     library_calls: float = 0
     """How many of them call the C library, one lane at a time."""
     large_products: float = 0
@@ -51,6 +53,7 @@ class Cost:
         """Count another piece in."""
         self.operations += times * other.operations
         self.instructions += times * other.instructions
+        self.elements += times * other.elements
         self.library_calls += times * other.library_calls
         self.large_products += times * other.large_products
         self.look_ups += times * other.look_ups
@@ -97,9 +100,12 @@ def _equation(equation: core.JaxprEqn, known: list[bool]) -> tuple[Cost, list[bo
     if name == "scan":
         return _loop(equation, known)
     result = Cost(unsupported_reason=_unsupported_operand(equation))
+    outputs = [False] * len(equation.outvars)
     if name == "cond":
-        for branch in equation.params["branches"]:
-            result.add(_walk(branch, known[1:])[0])
+        parts, each = zip(*(_walk(x, known[1:]) for x in equation.params["branches"]), strict=True)
+        outputs = [known[0] and all(cases) for cases in zip(*each, strict=True)]
+        for part in parts:
+            result.add(part)
     elif name == "while":
         result.add(_while(equation, known))
     elif name == "scatter" and equation.params["update_jaxpr"] is not None:
@@ -108,7 +114,7 @@ def _equation(equation: core.JaxprEqn, known: list[bool]) -> tuple[Cost, list[bo
         result.add(_expanded(equation, known))
     else:
         result.add(_primitive(equation, known))
-    return result, [False] * len(equation.outvars)
+    return result, outputs
 
 
 def _expanded(equation: core.JaxprEqn, known: list[bool]) -> Cost:
@@ -138,7 +144,7 @@ def _loop(equation: core.JaxprEqn, known: list[bool]) -> tuple[Cost, list[bool]]
     total = Cost(operations=equation.params["length"])
     total.add(body, equation.params["length"])
     if rolled := stays_rolled(equation, known):
-        total.instructions = rolled.instructions
+        total.instructions, total.elements = rolled.instructions, rolled.elements
     return total, [*carried, *outputs[parts.carried_count :]]
 
 
@@ -161,21 +167,21 @@ def _primitive(equation: core.JaxprEqn, known: list[bool]) -> Cost:
         operations = count * _LOOK_UP + length * (name == "combine_at")
         return Cost(operations, _STAGE, look_ups=count, needs_memory=length > _MOST_SELECTED)
     if name in elementwise.RULES:
-        calls = size if name in elementwise.LIBRARY else 0
-        return Cost(size * elementwise.RULES[name].size, elementwise.RULES[name].size, calls)
+        each, calls = elementwise.RULES[name].size, size * (name in elementwise.LIBRARY)
+        return Cost(size * each, each, library_calls=calls)
     if name == "dot_general":
         (summed, _), _ = equation.params["dimension_numbers"]
         length = math.prod(_type(equation.invars[0]).shape[axis] for axis in summed)
         results = _size(equation.outvars[0])
         operations, is_large = 2 * length * results, min(length, results) >= _LARGE_PRODUCT
-        return Cost(operations, _STAGE, large_products=operations * is_large)
+        return Cost(operations, _STAGE, operations / 2, large_products=operations * is_large)
     if name in reductions.RULES:
-        return Cost(size * (60 if name == "cumlogsumexp" else 1), _STAGE)
+        return Cost(size * (60 if name == "cumlogsumexp" else 1), _STAGE, size)
     if name not in _MOVES:
         return Cost(size, unsupported_reason=f"the kernel has no rule for the primitive {name!r}")
     # Moving emits nothing, but even handling an enormous array would take long.
     updates = _size(equation.invars[2]) if name in movement.SCATTERS else 0
-    return Cost(size / 100 + updates, _STAGE / 4)
+    return Cost(size / 100 + updates, _STAGE / 4, size)
 
 
 def _unsupported_operand(equation: core.JaxprEqn) -> str | None:

@@ -28,6 +28,8 @@ def product(stager: Stager, left: Array, right: Array, dimensions: Any, result: 
         first, second = (_loaded(stager, view, elements, result.dtype) for view, elements in pairs)
         return first & second if result.dtype == bool else first * second
 
+    if length == 1:
+        return repeated(terms(rows[:, :, None], columns[:, None]), result.shape)
     if result.size < _FEWEST_TILED or length > _LONGEST_CHAIN * _MOST_CHAINS:
         term = terms(rows[:, :, None], columns[:, None])
         return stager.total(operation, term, numbered((result.size, length)), result.shape)

@@ -25,6 +25,7 @@ from annealjax.compiler.llvm.cpu.processor import Processor
 from annealjax.compiler.llvm.writer import Writer, c_name, element_type
 
 CACHE_LINE = 64
+_MOST_PERMUTED = 32  # registers
 POINTERS = ("buffers", "tables", "slots", "needs_exact", "workspace")
 COUNTS = ("first_tile", "last_tile", "first_step", "last_step", "cells", "tiles")
 
@@ -37,7 +38,7 @@ class Frame(Writer):
         self.pointers: dict[int, str] = {}
         self.workspace_bytes = 0
         """What the caller must provide at `workspace`, starting on a cache line."""
-        self._store = "store"
+        self._store, self._vector_bytes = "store", 0
         self._cycle: Index = 0
         self._first_cell: Index = 0
 
@@ -51,6 +52,7 @@ class Frame(Writer):
 
     def render(self, processor: Processor) -> str:
         """The LLVM IR of the kernel."""
+        self._vector_bytes = processor.vector_bytes
         if processor.vector_bytes == 32:
             # LLVM would make masked stores of selections, and AMD's AVX2 takes long over those.
             self._store = "store volatile"
@@ -109,9 +111,43 @@ class Frame(Writer):
     def load_at(self, look_up: Scalar, place: str) -> str:
         if look_up.op == Op.LOOK_UP_ALIKE:
             return super().load_at(look_up, place)
+        if self._fits_registers(look_up):
+            return self._permuted(look_up, place)
         kind, (name, operands) = self.stored_kind(look_up.dtype), self._each_lane(look_up, place)
         loaded = self.call(f"llvm.masked.gather.{name}", kind, [*operands, (kind, "poison")])
         return self.from_stored(loaded, look_up.dtype)
+
+    def _fits_registers(self, look_up: Scalar) -> bool:
+        """Whether all lanes share a table so short that permuting it beats a gather."""
+        is_shared = self._stride(self.buffers[look_up.view.buffer]) == 1
+        fills_one = self.width * look_up.dtype.itemsize == self._vector_bytes == 64
+        is_short = look_up.view.elements.size <= _MOST_PERMUTED * self.width
+        return is_shared and fills_one and is_short and look_up.dtype.kind == "f"
+
+    def _permuted(self, look_up: Scalar, place: str) -> str:
+        """AVX-512 picks each lane's element from two registers at once."""
+        view, dtype, width = look_up.view, look_up.dtype, self.width
+        kind, integer, found = self.kind(dtype), np.dtype(f"i{dtype.itemsize}"), ""
+        if integer != np.int32:
+            place = self.value(f"sext <{width} x i32> {place} to {self.kind(integer)}")
+        name = f"llvm.x86.avx512.vpermi2var.p{'s' if dtype == np.float32 else 'd'}.512"
+        for first in range(0, view.elements.size, 2 * width):
+            low, high = (self._stretch(look_up, start) for start in (first, first + width))
+            own = self.call(name, kind, [(kind, low), (self.kind(integer), place), (kind, high)])
+            is_here = self.arithmetic(Op.GE, integer, [place, self.constant(first, integer)])
+            found = self.arithmetic(Op.SELECT, dtype, [is_here, own, found]) if found else own
+        return found
+
+    def _stretch(self, look_up: Scalar, start: int) -> str:
+        """A vector of a shared table's elements. Nothing past its end is read."""
+        view, dtype, kind = look_up.view, look_up.dtype, self.kind(look_up.dtype)
+        is_inside = ", ".join(
+            f"i1 {int(start + i < view.elements.size)}" for i in range(self.width)
+        )
+        address = self._address(view.buffer, int(view.elements.flat[0]) + start)
+        mask = self.kind(BOOL), f"<{is_inside}>"
+        name = f"llvm.masked.load.v{self.width}f{8 * dtype.itemsize}.p0"
+        return self.call(name, kind, [("ptr", address), ("i32", 1), mask, (kind, "poison")])
 
     def store_at(self, look_up: Scalar, place: str, value: str) -> None:
         if look_up.op == Op.LOOK_UP_ALIKE:

@@ -18,6 +18,7 @@ from annealjax.compiler.llvm.cpu.unrolled import UnrolledWriter
 from annealjax.compiler.passes.pipeline import Pipeline, pipeline
 from annealjax.compiler.source import Source
 
+_LARGE_PRODUCT = 50_000
 _SIGNATURE = ctypes.CFUNCTYPE(
     None, *[ctypes.c_void_p] * len(frame.POINTERS), *[ctypes.c_int64] * len(frame.COUNTS)
 )
@@ -42,7 +43,7 @@ class CpuKernel:
         else:
             self.program = pipeline(phases.unrolled(source, self._dump), vector_bytes)
             self._dump("pipeline.txt", self.program.scheduled)
-        self.width = vector_bytes // source.widest_state * _vectors_in_a_tile(self.program)
+        self.width = vector_bytes // source.widest_state * _vectors(self.program, vector_bytes)
         self.fast = self._compiled(exact=False)
         self._exact: _Function | None = None
         self._lock = threading.Lock()
@@ -67,9 +68,15 @@ class CpuKernel:
         return _Function(call, bytes(writer.tables), writer.workspace_bytes, code)
 
 
-def _vectors_in_a_tile(program: Pipeline | Rolled) -> int:
+def _vectors(program: Pipeline | Rolled, vector_bytes: int) -> int:
+    """How many vectors of lanes make a tile."""
     if isinstance(program, Pipeline):
         return program.vectors
+    # With two, a large product reads its matrix half as often. Only AVX-512 has the registers.
+    work = {x: x.order.size * len(x.operations) for x in flattened(program.step)}
+    products = sum(size for stage, size in work.items() if stage.tile and size > _LARGE_PRODUCT)
+    if vector_bytes == 64 and products > sum(work.values()) / 2:
+        return 2
     # A scan over small arrays is one long chain of waits, which several vectors can share.
     loops = [item.body for item in program.step if isinstance(item, Repeat)]
     sizes = [stage.order.size for body in loops for stage in flattened(body)]

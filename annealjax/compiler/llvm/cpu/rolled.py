@@ -62,7 +62,7 @@ def _rows_side_by_side(stage: Stage) -> int:
     size, height = len(stage.operations), len(stage.order)
     if stage.tile:
         return stage.tile
-    if stage.in_sequence or size >= 200 or (size < 12 and not stage.total):
+    if stage.in_sequence or size >= 600 or (size < 12 and not stage.total):
         return 1
-    counts = [count for count in ((8, 7, 6, 5) if size >= 48 else (4, 3)) if count <= height]
+    counts = [count for count in ((8, 7, 6, 5) if 48 <= size < 200 else (4, 3)) if count <= height]
     return min(counts, key=lambda count: -height % count, default=height)

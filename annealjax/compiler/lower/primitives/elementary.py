@@ -172,14 +172,6 @@ def _guard_logarithm(x: Scalar, usual: Scalar) -> Scalar:
     return select(x >= tiny, select(x < math.inf, usual, x), if_not_positive)
 
 
-def narrow_power(base: Scalar, exponent: Scalar) -> Scalar:
-    """base to the power exponent, in float32."""
-    # The product needs more digits than the result, and float64 has them.
-    product = convert(exponent, np.float64) * log(convert(base, np.float64))
-    rare = (bits(base) < 0) | apply(Op.NE, product, product)
-    return fallback_if(rare, convert(exp(product), base.dtype), "pow", base, exponent)
-
-
 def integer_power(x: Scalar, y: int) -> Scalar:
     """x to a whole power, by repeated squaring."""
     if y < 0:

@@ -119,16 +119,32 @@ def power(base: Scalar, exponent: Scalar) -> Scalar:
     """base to the power exponent."""
     if exponent.is_constant and exponent.value in range(-4, 9):
         return elementary.integer_power(base, int(exponent.value))
-    exponent = convert(exponent, base.dtype)
-    if base.dtype != np.float64:
-        return elementary.narrow_power(base, exponent)
+    is_whole, exponent = exponent.dtype.kind != "f", convert(exponent, base.dtype)
+    size, is_usual = (_wide_power if base.dtype == np.float64 else _narrow_power)(
+        abs(base), exponent
+    )
+    if is_whole:
+        is_odd = apply(Op.NE, apply(Op.ROUND, exponent * 0.5), exponent * 0.5)
+        size = select(is_odd, flip_sign(size, bits(base)), size)
+    else:
+        is_usual &= bits(base) >= 0
+    return fallback_if(~is_usual, size, "pow", base, exponent)
+
+
+def _narrow_power(base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
+    """The power of a positive float32, and whether that is right."""
+    # The product needs more digits than the result, and float64 has them.
+    product = convert(exponent, np.float64) * elementary.log(convert(base, np.float64))
+    return convert(elementary.exp(product), base.dtype), apply(Op.EQ, product, product)
+
+
+def _wide_power(base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
     high, low, of_mantissa = _precise_log(base)
     product = exponent * high
     error = _fma(exponent, low, _fma(exponent, high, -product))
     rough = elementary.exp(product)
     is_usual = (base >= np.finfo(float).tiny) & (base < math.inf) & (abs(product) < 700)
-    is_usual &= abs(exponent * of_mantissa) < 64
-    return fallback_if(~is_usual, _fma(rough, error, rough), "pow", base, exponent)
+    return _fma(rough, error, rough), is_usual & (abs(exponent * of_mantissa) < 64)
 
 
 def _precise_log(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
