@@ -17,7 +17,7 @@ JOBS = {
     "`gle` on Levy-9": Case(aj.objectives.levy, np.ones(9), aj.gle),
     "8 replicas of 100 steps": Case(replicas=8, steps=100),
     **{name: CASES[name] for name in ("trace", "10⁶ replicas", "likelihood", "38 atoms")},
-    "a sort, on `scan`": Case(lambda x: aj.objectives.ackley(jax.numpy.sort(x)), steps=300),
+    "an FFT, on `scan`": Case(lambda x: aj.objectives.ackley(jax.numpy.fft.fft(x).real), steps=300),
 }
 
 

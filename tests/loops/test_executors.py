@@ -143,7 +143,7 @@ for kind in (AxisType.Auto, AxisType.Explicit):
         data = jax.device_put(jnp.arange(8.0), PartitionSpec("data"))
         for backend in ("scan", "fused"):
             np.testing.assert_allclose(results(backend, data), alone, atol=1e-5)
-        for order in (jnp.sort, jnp.flip):
+        for order in (lambda x: jnp.fft.fft(x).real, jnp.flip):
             assert aj.minimize(lambda x: order(x) @ order(x), [(-1, 2)] * 2, target=1e-9).success
     assert {device for each in placed for device, _ in each} == {2, 3}
 """
@@ -166,7 +166,7 @@ tiled._tile_function = spy
 with jax.default_device(jax.devices()[1]):
     job = jnp.square, 1.0, aj.sa(step_size=0.1, energy=1)
     run = aj.anneal(*job, steps=2, replicas=9000, backend="scan")
-    aj.minimize(lambda x: jnp.sort(x)[1], [(0, 1)] * 2, maxiter=1)
+    aj.minimize(lambda x: jnp.fft.fft(x).real[1], [(0, 1)] * 2, maxiter=1)
 assert used == run.value.devices() == {jax.devices()[1]}, used
 """
     run_script(script, devices=2)

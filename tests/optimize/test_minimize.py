@@ -133,7 +133,7 @@ def test_the_objective_is_never_evaluated_outside_the_box():
         lambda x: jnp.sum(jnp.abs(x - 0.7) * np.array([1, 10, 100])),
         lambda x: jnp.linalg.norm(x - 0.7),
         lambda x: jnp.sum(x - 0.7 * jnp.log(x)),
-        lambda x: jnp.sort((x - 0.7) ** 2)[-1],
+        lambda x: jnp.sum(abs(jnp.fft.fft(x - 0.7)) ** 2),
     ],
     ids=["kinks", "cusp", "NaN regions", "no kernel"],
 )
