@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 import jax
 import numpy as np
+from jax.extend import core
+from jax.interpreters import mlir
 
 Options = TypeVar("Options")
 
@@ -20,12 +22,13 @@ def is_traced(tree: Any) -> bool:
 
 def is_staging() -> bool:
     """Whether JAX is recording operations, as under `jit`, even those on known values."""
-    return is_traced(_probe())
+    return is_traced(_probe.bind())
 
 
-@jax.jit
-def _probe() -> int:
-    return 0
+_probe = core.Primitive("annealjax_probe")
+_probe.def_impl(lambda: np.int32(0))
+_probe.def_abstract_eval(lambda: jax.core.ShapedArray((), np.int32))
+mlir.register_lowering(_probe, mlir.lower_fun(lambda: np.int32(0), multiple_results=False))
 
 
 def real_array(name: str, value: Any) -> Any:

@@ -8,7 +8,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from urllib.parse import quote
 
-_UNFINISHED = ".unfinished-"
+UNFINISHED = ".unfinished-"
 _ABANDONED_SECONDS = 3600
 
 
@@ -38,17 +38,17 @@ def explaining(path: Path) -> Iterator[None]:
 
 def temporary_name(path: Path) -> Path:
     """A name beside `path` that no other process, on any host, will pick."""
-    return path.with_name(f"{_UNFINISHED}{uuid.uuid4().hex}{path.suffix}")
+    return path.with_name(f"{UNFINISHED}{uuid.uuid4().hex}{path.suffix}")
 
 
 def is_temporary(path: Path) -> bool:
     """Whether a file is, or was, still being written."""
-    return path.name.startswith(_UNFINISHED)
+    return path.name.startswith(UNFINISHED)
 
 
 def remove_abandoned(folder: Path) -> None:
     """Delete the temporary files that killed processes left behind."""
-    for path in folder.glob(f"{_UNFINISHED}*"):
+    for path in folder.glob(f"{UNFINISHED}*"):
         with suppress(OSError):
             if time.time() - path.stat().st_mtime > _ABANDONED_SECONDS:
                 path.unlink()

@@ -6,7 +6,6 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from numpy.polynomial import Chebyshev, Polynomial
 
 Series = Callable[[int], float]
 
@@ -60,14 +59,21 @@ def economized(series: Series, low: float, high: float, dtype: np.dtype) -> tupl
     """
     tail = np.array([series(k) for k in range(1, 26)])
     allowed = np.finfo(dtype).eps / 2 * series(0) / max(-low, high)
-    while True:
-        basis = Chebyshev.basis(len(tail) - 1, domain=[low, high])
-        shape = basis.convert(kind=Polynomial).coef
+    for shape in _chebyshev(len(tail), low, high)[::-1]:
         amount = tail[-1] / shape[-1]
         allowed -= abs(amount)
         if allowed < 0:
-            return (series(0), *map(float, tail))
+            break
         tail = (tail - amount * shape)[:-1]
+    return (series(0), *map(float, tail))
+
+
+def _chebyshev(count: int, low: float, high: float) -> list[np.ndarray]:
+    """The coefficients of the first Chebyshev polynomials on an interval, by their recurrence."""
+    shapes = [np.ones(1), np.array([-(high + low), 2]) / (high - low)]
+    while len(shapes) < count:
+        shapes.append(np.convolve(2 * shapes[1], shapes[-1]) - np.append(shapes[-2], [0, 0]))
+    return shapes
 
 
 def horner(x: Any, coefficients: Sequence[float]) -> Any:

@@ -7,6 +7,8 @@ import pytest
 from annealjax.loops import cpu
 
 os.environ["MPLBACKEND"] = "agg"
+# Tests count compilations, and patch the code that is compiled.
+os.environ.setdefault("ANNEALJAX_CACHE", "off")
 
 # Shrinking a failure would compile for many minutes.
 hypothesis.settings.register_profile(

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax.compiler.llvm.cpu.kernel import CpuKernel
+from annealjax.compiler.llvm.cpu.processor import host
 from annealjax.compiler.llvm.gpu.layout import Layout
 from annealjax.loops import cpu
 from annealjax.loops.job import Job
@@ -42,7 +43,10 @@ FORMS = {
 
 
 def on_cpu(rolled, processor=None):
-    kernel = functools.cache(lambda loop: CpuKernel(loop.source, rolled, processor))
+    @functools.cache
+    def kernel(loop):
+        return CpuKernel(loop.source.buffers, lambda: loop.source, rolled, processor or host())
+
     return mock.patch.object(cpu, "kernel", kernel)
 
 

@@ -11,7 +11,13 @@ from annealjax.compiler.ir.rolled import Rolled
 from annealjax.compiler.ir.unrolled import Scheduled, Unrolled
 from annealjax.compiler.source import Source
 
+_VARIABLE = "ANNEALJAX_DUMP"
 Output = TypeVar("Output", Source, Unrolled, Scheduled, Rolled, str, bytes)
+
+
+def is_dumping() -> bool:
+    """Whether phases are to be written out, so that even cached code must be compiled."""
+    return bool(os.environ.get(_VARIABLE))
 
 
 class Dump:
@@ -19,7 +25,7 @@ class Dump:
 
     def __init__(self, target: str) -> None:
         self._folder, self._numbers = None, itertools.count(1)
-        if root := os.environ.get("ANNEALJAX_DUMP"):
+        if root := os.environ.get(_VARIABLE):
             Path(root).mkdir(parents=True, exist_ok=True)
             self._folder = Path(tempfile.mkdtemp(prefix=f"{target}-", dir=root))
 

@@ -3,7 +3,6 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,7 +15,7 @@ from annealjax.engine import starts
 from annealjax.engine.problem import Problem, simulation_of, state_at_rest
 from annealjax.engine.record import Record, shaped_state
 from annealjax.engine.replica import AnnealingSchedule, Replica, Simulation, body
-from annealjax.loops import cache, choice, operation
+from annealjax.loops import choice, jitted, operation
 from annealjax.loops.cells import PerCell, at_cell, lanes_first
 from annealjax.loops.executors.base import Recording
 from annealjax.loops.job import Job
@@ -65,27 +64,39 @@ class Ensemble:
         cells: Cells = ONE_CELL,
         numbers: Sequence[int] | np.ndarray | None = None,
         shapes_only: bool = False,
+        backend: str | None = None,
     ) -> "Ensemble":
         """The replicas at step 0. The annealer and `args` may hold `PerCell`s.
 
         Args:
             numbers: Start only these replicas, and do not mind if none of them can move.
             shapes_only: Give shapes in place of the replicas' numbers, and compile nothing.
+            backend: If it is given, the step compiles for it beside the start.
         """
         layout, record = Layout.of(problem.x0), Record.of(problem.record)
         given = _starts(problem, annealer, layout, record, cells, numbers)
-        begin = partial(cache.call_jitted, starts.begin, static=cells.size)
-        started, observed = jax.eval_shape(begin, given) if shapes_only else begin(given)
+
+        def begun(results: tuple[Replica, Any]) -> Ensemble:
+            kept = record.trace_length(0, 0)
+            trace = jax.tree.map(lambda leaf: _first_point(leaf, kept), results[1])
+            return cls(given.simulation, results[0], trace, layout, record, cells.size)
+
+        if shapes_only:
+            return begun(jitted.shapes(starts.begin, given, cells.size))
+        meanwhile = backend and (lambda shapes: begun(shapes)._compile_for(backend))
+        ensemble = begun(jitted.call(starts.begin, given, cells.size, meanwhile or None))
         if numbers is None:
-            starts.check_started(started)
-        kept = record.trace_length(0, 0)
-        trace = jax.tree.map(lambda leaf: _first_point(leaf, kept), observed)
-        return cls(given.simulation, started, trace, layout, record, cells.size)
+            starts.check_started(ensemble.replicas)
+        return ensemble
+
+    def _compile_for(self, backend: str) -> None:
+        job = Job(self.loop, range(0), backend, self.cells)
+        job.compile(self.lanes, self._operands(self.simulation, self.replicas).schedule)
 
     @property
     def lanes(self) -> int:
         """Replicas times cells."""
-        return len(self.replicas.best_value)
+        return self.replicas.best_value.shape[0]
 
     @property
     def loop(self) -> Loop:

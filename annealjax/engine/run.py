@@ -79,12 +79,16 @@ class Run(eqx.Module):
 
         Diverged replicas count only if there are no others: one may have run off downhill.
         """
-        excluded = self.diverged & ~self.diverged.all(axis=-1, keepdims=True)
-        winner = jnp.argmin(jnp.where(excluded, jnp.inf, self.best_value), axis=-1, keepdims=True)
-        positions = jnp.asarray(self.ensemble.replicas.best_position)
-        position = jnp.take_along_axis(positions, winner[..., None], axis=-1)[..., 0]
-        value = jnp.take_along_axis(self.best_value, winner, axis=-1)[..., 0]
-        return self.ensemble.layout.unflatten(position), value
+        # NumPy spares JAX compiling each operation.
+        parts = self.diverged, self.best_value, self.ensemble.replicas.best_position
+        xp = jnp if checks.is_traced(parts) else np
+        diverged, values, positions = map(xp.asarray, parts)
+        excluded = diverged & ~diverged.all(axis=-1, keepdims=True)
+        winner = xp.argmin(xp.where(excluded, xp.inf, values), axis=-1, keepdims=True)
+        position = xp.take_along_axis(positions, winner[..., None], axis=-1)[..., 0]
+        value, layout = xp.take_along_axis(values, winner, axis=-1)[..., 0], self.ensemble.layout
+        position, value = jax.device_put((layout.moving_part(position), value))
+        return layout.whole(position), value
 
 
 def anneal(
@@ -125,7 +129,7 @@ def anneal(
     """
     steps, backend = checks.count("steps", steps), checks.choice("backend", backend, choice.NAMES)
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    return _run(Ensemble.start(problem, annealer), steps, backend, progress)
+    return _run(Ensemble.start(problem, annealer, backend=backend), steps, backend, progress)
 
 
 def resume(run: Run, *, steps: int, progress: bool | None = None) -> Run:

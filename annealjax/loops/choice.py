@@ -78,7 +78,7 @@ def _unsupported_reason(loop: Loop) -> str | None:
 
 def _faster(loop: Loop, lanes: int) -> Choice:
     """A few lanes leave the kernel's vectors empty, where XLA fills its own along the arrays."""
-    cost, width = loop.cost, processor.host().vector_bytes // loop.source.widest_state
+    cost, width = loop.cost, processor.host().vector_bytes // loop.signature.widest_state
     own, size = math.ceil(lanes / cores.count()), f"about {cost.operations:,.0f} operations a step"
     kernel = cost.operations * _KERNEL_OPERATION + cost.library_calls * width * _LIBRARY_CALL
     scan = _SCAN_STEP + cost.instructions * _SCAN_INSTRUCTION

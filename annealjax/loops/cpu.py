@@ -7,8 +7,11 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
 
+from annealjax import devices
+from annealjax.compiler.llvm.cpu import processor
 from annealjax.compiler.llvm.cpu.kernel import Binding, CpuKernel
-from annealjax.loops import cache, cores, tiles
+from annealjax.compiler.source import Source
+from annealjax.loops import cache, cores, keys, tiles
 from annealjax.loops.loop import Carry, Chunk, Loop, TakeChunk
 
 # Beyond this, the state so far outgrows the registers that unrolling gains nothing.
@@ -19,14 +22,22 @@ def is_rolled(loop: Loop) -> bool:
     """Whether a loop's arrays stay in loops. It sets the rounding, so no run's size bears on it."""
     cost = loop.cost
     is_long = cost.operations > loop.body.most_unrolled
-    is_large = is_long or loop.source.state_size > _MOST_UNROLLED_STATE
+    is_large = is_long or loop.signature.state_size > _MOST_UNROLLED_STATE
     return cost.needs_memory or (is_large and cost.operations > 2 * cost.instructions)
 
 
 @cache.cached
 def kernel(loop: Loop) -> CpuKernel:
     """The kernel of a loop."""
-    return CpuKernel(loop.source, is_rolled(loop))
+    x64, rolled = jax.enable_x64.value, is_rolled(loop)
+
+    def source() -> Source:
+        # A worker thread may be the first to need it, and each thread has its own settings.
+        with jax.enable_x64(x64), devices.at_compile_time():
+            return loop.source
+
+    key = loop.key and keys.key("CPU", loop.key, rolled)
+    return CpuKernel(loop.signature.buffers, source, rolled, processor.host(), key)
 
 
 def run_on_all_cores(

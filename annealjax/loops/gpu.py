@@ -29,7 +29,7 @@ def card_of(device: jax.Device) -> Card | None:
 
 def unsupported_reason(loop: Loop) -> str | None:
     """Why no card could run a loop that the compiler accepts, if none could."""
-    if sum(map(len, frame.passed(loop.source.buffers))) > _MOST_ARRAYS:
+    if sum(map(len, frame.passed(loop.signature.buffers))) > _MOST_ARRAYS:
         return "it has too many separate arrays for a GPU kernel"
     if loop.cost.has_while:
         return "the GPU kernel has no while loops"
@@ -55,12 +55,12 @@ def take_chunk(loop: Loop, card: Card, chunk: Chunk, carry: Carry) -> Carry:
 def take_chunk_with(kernel: GpuKernel, loop: Loop, chunk: Chunk, carry: Carry) -> Carry:
     """The same with a given kernel."""
     arrays = [*carry.state, *chunk.constants, *chunk.table, *carry.trace]
-    varied = [x for x, buffer in zip(arrays, loop.source.buffers, strict=True) if buffer.varied]
+    varied = [x for x, buffer in zip(arrays, loop.signature.buffers, strict=True) if buffer.varied]
     lanes, cells = len(chunk.cell_of_lane), varied[0].shape[-1] if varied else 1
     spare_slot = len(carry.trace[0]) - 1 if carry.trace else 0
     sizes = jnp.array([chunk.first_row, chunk.last_row, lanes, cells, spare_slot], np.int32)
     header = [sizes, chunk.slots, chunk.cell_of_lane, np.frombuffer(kernel.tables, np.uint8)]
-    (read, changed), blocks = frame.passed(loop.source.buffers), kernel.thread_blocks(lanes)
+    (read, changed), blocks = frame.passed(loop.signature.buffers), kernel.thread_blocks(lanes)
     results = [jax.ShapeDtypeStruct(arrays[i].shape, arrays[i].dtype) for i in changed]
     workspace = jax.ShapeDtypeStruct((blocks * kernel.workspace_bytes + 1,), np.uint8)
     aliases = {len(header) + read.index(number): i for i, number in enumerate(changed)}

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import devices
-from annealjax.loops import choice, gpu
+from annealjax.loops import choice, cpu, gpu, table
 from annealjax.loops.choice import Choice
 from annealjax.loops.executors.base import Executor, Recording
 from annealjax.loops.executors.sharded import GpuExecutor, ShardedScanExecutor
@@ -40,6 +40,12 @@ class Job(NamedTuple):
     def choose(self, lanes: int) -> Choice:
         """The backend for so many lanes."""
         return choice.choose(self.backend, self.loop, lanes)
+
+    def compile(self, lanes: int, schedule: Schedule | None) -> None:
+        """Begin on the code that a plain call on a CPU will need."""
+        if self.choose(lanes).backend == "fused":
+            cpu.kernel(self.loop)
+        table.tabulate(schedule, 0, self.loop.window(self.cells), self.cells)
 
     def executor(self, lanes: int, schedule: Schedule | None = None) -> Executor:
         """An executor that suits this job."""

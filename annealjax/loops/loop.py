@@ -12,12 +12,12 @@ import numpy as np
 from jax import Array
 from jax.tree_util import PyTreeDef
 
-from annealjax import noise
-from annealjax.compiler.ir.buffers import Buffer, Role
+from annealjax import disk_cache, noise
+from annealjax.compiler.ir.buffers import Buffer, Role, Signature
 from annealjax.compiler.lower import complexes
 from annealjax.compiler.lower.cost import Cost, cost_of
 from annealjax.compiler.source import Source
-from annealjax.loops import cache, cells, table
+from annealjax.loops import cache, cells, jitted, keys, table
 from annealjax.loops.table import Row, Schedule
 
 State = TypeVar("State")
@@ -93,14 +93,26 @@ class Loop(Generic[Constants, State]):
     def __init__(
         self, body: Body[Constants, State], structure: PyTreeDef, buffers: tuple[Buffer, ...]
     ) -> None:
-        self.body = body
-        examples = [_example(buffer) for buffer in buffers]
-        state, constants, schedule = jax.tree.unflatten(structure, examples)
+        self.body, self._operands, self._buffers = body, structure, buffers
+        self.key = keys.key(body, structure, buffers)
+        """Its name in the disk cache, if it can have one."""
+
+    @cached_property
+    def _examples(self) -> tuple[State, Constants, Row]:
+        examples = list(map(_example, self._buffers))
+        state, constants, schedule = jax.tree.unflatten(self._operands, examples)
         step = jax.ShapeDtypeStruct((), np.int32)
-        row = jax.eval_shape(lambda own, step: table.row(own, step, 1), schedule, step)
-        own = [buffer for buffer in buffers if buffer.role != Role.ROW]
-        self.inputs = (*own, *_buffers(Role.ROW, row))
-        self._structure = jax.tree.structure((state, constants, row), is_leaf=cells.is_per_cell)
+        return state, constants, jitted.shapes(_row, (schedule, step))
+
+    @cached_property
+    def inputs(self) -> tuple[Buffer, ...]:
+        """The state, the constants and the row."""
+        own = [buffer for buffer in self._buffers if buffer.role != Role.ROW]
+        return (*own, *_buffers(Role.ROW, self._examples[2]))
+
+    @cached_property
+    def _structure(self) -> PyTreeDef:
+        return jax.tree.structure(self._examples, is_leaf=cells.is_per_cell)
 
     @staticmethod
     def of(
@@ -146,18 +158,37 @@ class Loop(Generic[Constants, State]):
         return complexes.in_real_numbers(Source.trace(step, observe, self.inputs))
 
     @cached_property
-    def outputs(self) -> list[Buffer]:
-        """The buffers that `observe` fills."""
-        return self.source.with_role(Role.OUTPUT)
+    def _outline(self) -> tuple[Signature, Cost]:
+        """What running needs of the source, which a later process then need not trace."""
+        key = self.key and keys.key("outline", self.key)
+        if entry := disk_cache.read(key):
+            types = entry.facts["outputs"]
+            outputs = [Buffer(Role.OUTPUT, tuple(shape), np.dtype(x)) for shape, x in types]
+            return Signature((*self.inputs, *outputs)), Cost(**entry.facts["cost"])
+        cost, outputs = cost_of(self.source), self.source.with_role(Role.OUTPUT)
+        if not cost.unsupported_reason:
+            types = [(each.shape, each.dtype.name) for each in outputs]
+            disk_cache.write(key, disk_cache.Entry({"outputs": types, "cost": vars(cost)}))
+        return Signature(self.source.buffers), cost
+
+    @property
+    def signature(self) -> Signature:
+        """The `inputs` and the `outputs`."""
+        return self._outline[0]
 
     @cached_property
+    def outputs(self) -> list[Buffer]:
+        """The buffers that `observe` fills."""
+        return self.signature.with_role(Role.OUTPUT)
+
+    @property
     def cost(self) -> Cost:
         """A step's size, and why the kernel cannot run it if it cannot."""
-        return cost_of(self.source)
+        return self._outline[1]
 
     def window(self, cell_count: int) -> int:
         """Steps in one table. Tables start at its multiples, so resuming cannot change a row."""
-        rows = self.source.with_role(Role.ROW)
+        rows = self.signature.with_role(Role.ROW)
         size = sum(buffer.size * (cell_count if buffer.varied else 1) for buffer in rows)
         return max(1, min(_LONGEST_WINDOW, _TABLE_NUMBERS // size))
 
@@ -166,7 +197,7 @@ class Loop(Generic[Constants, State]):
     ) -> Chunk:
         """A chunk of these rows, given the arrays of the constants and the table by number."""
         constants, table = (
-            [arrays[number] for number in self.source.numbers[role]]
+            [arrays[number] for number in self.signature.numbers[role]]
             for role in (Role.CONSTANT, Role.ROW)
         )
         return Chunk(
@@ -181,6 +212,10 @@ class Loop(Generic[Constants, State]):
 @cache.cached
 def _loop(body: Body, structure: PyTreeDef, buffers: tuple[Buffer, ...]) -> Loop:
     return Loop(body, structure, buffers)
+
+
+def _row(inputs: tuple[Schedule | None, Any], _static: None) -> Row:
+    return table.row(*inputs, 1)
 
 
 def _buffers(role: Role, tree: object) -> list[Buffer]:

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax.loops import cache, cells
+from annealjax.loops import cells, jitted
 
 Values = TypeVar("Values")
 
@@ -42,7 +42,7 @@ def tabulate(schedule: Schedule | None, first: int | Array, length: int, cell_co
     start = np.int32(first) if isinstance(first, int) else first
     if schedule is None:
         return Row(start + np.arange(length, dtype=np.int32), None)  # type: ignore[arg-type]
-    return cache.call_jitted(_rows, (schedule, start), (length, cell_count))
+    return jitted.call(_rows, (schedule, start), (length, cell_count))
 
 
 def _rows(inputs: tuple[Schedule, Array | np.int32], sizes: tuple[int, int]) -> Row:

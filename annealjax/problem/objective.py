@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import jaxprs, tracing
-from annealjax.loops import cache, cells
+from annealjax.loops import cells, jitted
 from annealjax.problem import indices, precomputing
 from annealjax.problem.positions import Layout
 
@@ -73,7 +73,7 @@ class Objective(eqx.Module):
 
     def gradients_at(self, positions: np.ndarray) -> np.ndarray:
         """∇U at each row."""
-        return np.asarray(cache.call_jitted(_gradients, (self, positions), None))
+        return np.asarray(jitted.call(_gradients, (self, positions)))
 
 
 def _with_gradient(value: Callable[[Array, Any], Array], examples: tuple) -> tracing.Traced:

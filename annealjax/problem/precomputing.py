@@ -13,14 +13,14 @@ from jax.extend import core
 
 from annealjax import jaxprs, tracing
 from annealjax.compiler.lower.primitives import movement
-from annealjax.loops import cache, cells
+from annealjax.loops import cache, cells, jitted
 
 # Less arithmetic than this does not repay compiling it apart.
 _LEAST_ELEMENTS = 64
 
 
 class _Split(NamedTuple):
-    early: jax.stages.Wrapped
+    early: tracing.Traced
     """From the data to the real arrays that `late` takes."""
     late: tracing.Traced
     """Of the position, those arrays, and the arguments that vary over cells."""
@@ -34,7 +34,13 @@ def split(function: tracing.Traced, args: Any) -> tuple[tracing.Traced, Any]:
     if all(x.size <= 1 and x.dtype in ("f4", "f8") for x in data):
         return function, args
     parts = _split(function.program, tuple(map(cells.is_per_cell, nodes)))
-    return (function, args) if parts is None else (parts.late, (parts.early(data), varied))
+    if parts is None:
+        return function, args
+    return parts.late, (jitted.call(_applied, (parts.early, data)), varied)
+
+
+def _applied(inputs: tuple[tracing.Traced, list[Array]], _static: None) -> list[Any]:
+    return inputs[0](inputs[1])
 
 
 @cache.cached
@@ -65,9 +71,8 @@ def _split(program: tracing.Program, varies: tuple[bool, ...]) -> _Split | None:
         return jax.tree.unflatten(program.out_tree, results)
 
     position, *varied = map(_example, changing)
-    jitted = jax.jit(before)
-    examples = jitted.eval_shape(list(map(_example, data))), varied
-    return _Split(jitted, tracing.trace("the objective", after, position, examples))
+    first = tracing.trace("the objective", before, list(map(_example, data)))
+    return _Split(first, tracing.trace("the objective", after, position, (first.shapes, varied)))
 
 
 def _late_part(

@@ -2,6 +2,8 @@
 
 import enum
 import math
+from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -48,3 +50,30 @@ class Place(NamedTuple):
 
     buffer: int
     element: int
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """All the arrays that a kernel takes."""
+
+    buffers: tuple[Buffer, ...]
+
+    @cached_property
+    def numbers(self) -> dict[Role, list[int]]:
+        """Which buffers have each role."""
+        roles = [buffer.role for buffer in self.buffers]
+        return {role: [i for i, each in enumerate(roles) if each == role] for role in Role}
+
+    def with_role(self, role: Role) -> list[Buffer]:
+        """The buffers that have a role."""
+        return [self.buffers[number] for number in self.numbers[role]]
+
+    @cached_property
+    def state_size(self) -> int:
+        """How many numbers a lane carries."""
+        return sum(buffer.size for buffer in self.with_role(Role.STATE))
+
+    @cached_property
+    def widest_state(self) -> int:
+        """The bytes in the widest number of the state, which set how many fit in a register."""
+        return max(4, *(buffer.dtype.itemsize for buffer in self.with_role(Role.STATE)))

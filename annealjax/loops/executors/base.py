@@ -60,7 +60,7 @@ class Executor(abc.ABC, Generic[Constants, State]):
         self._schedule, self._table_start = schedule, -1
         self._no_slots = np.full(self.window, -1, np.int32)
         self._pacer = pacing.Pacer(self.lanes * loop.cost.operations)
-        self._constant_numbers = loop.source.numbers[Role.CONSTANT]
+        self._constant_numbers = loop.signature.numbers[Role.CONSTANT]
         self._constants: Sequence[object] = [None] * len(self._constant_numbers)
         self._allocate()
 
@@ -85,7 +85,7 @@ class Executor(abc.ABC, Generic[Constants, State]):
         """Start the steps in these rows of the table, for at least the first lanes."""
 
     def _leaves(self) -> Sequence[Values]:
-        return [self.read(field) for field in self.loop.source.numbers[Role.STATE]]
+        return [self.read(field) for field in self.loop.signature.numbers[Role.STATE]]
 
     def state(self) -> State:
         """A copy of the whole state."""
@@ -149,7 +149,7 @@ class Executor(abc.ABC, Generic[Constants, State]):
         if first != self._table_start:
             self._table = table.tabulate(self._schedule, first, self.window, self.cells)
             self._table_start, columns = first, jax.tree.leaves(self._table)
-            for number, column in zip(self.loop.source.numbers[Role.ROW], columns, strict=True):
+            for number, column in zip(self.loop.signature.numbers[Role.ROW], columns, strict=True):
                 self._share(number, column)
         if self._schedule is not None:
             self._schedule.check(self._table.values, slice(used.start, used.stop))

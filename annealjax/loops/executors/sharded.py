@@ -32,7 +32,7 @@ class ShardedScanExecutor(Executor):
         self.cell_of_lane = self._shared_out(np.arange(self.lanes, dtype=np.int32) % self.cells)
         self.fields: list[Values] = [
             np.broadcast_to(buffer.dtype.type(0), (*buffer.shape, self.lanes))
-            for buffer in self.loop.source.with_role(Role.STATE)
+            for buffer in self.loop.signature.with_role(Role.STATE)
         ]
 
     def read(self, field: int, lanes: int | None = None) -> np.ndarray:
@@ -93,7 +93,7 @@ def _on_every_device(
         return carry, carry.state[0].ravel()[:1]
 
     whole = PartitionSpec()
-    state = [_by_lane(len(buffer.shape) + 1) for buffer in loop.source.with_role(Role.STATE)]
+    state = [_by_lane(len(buffer.shape) + 1) for buffer in loop.signature.with_role(Role.STATE)]
     trace = [_by_lane(len(buffer.shape) + 2) for buffer in loop.outputs]
     inputs = Chunk(whole, whole, whole, whole, whole, _by_lane(1)), state  # type: ignore[arg-type]
     outputs = Carry(state, trace), _by_lane(1)  # type: ignore[arg-type]

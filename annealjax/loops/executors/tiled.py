@@ -27,7 +27,7 @@ class _Tiled(Executor):
         self.width = self._tile_width()
         self.count = math.ceil(self.lanes / self.width)
         self.state_tiles = tiles.zeros(
-            self.loop.source.with_role(Role.STATE), (self.count,), self.width
+            self.loop.signature.with_role(Role.STATE), (self.count,), self.width
         )
 
     def read(self, field: int, lanes: int | None = None) -> np.ndarray:

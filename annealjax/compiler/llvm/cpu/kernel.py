@@ -3,16 +3,20 @@
 import ctypes
 import threading
 from collections.abc import Callable
+from concurrent.futures import Future
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from annealjax import background, disk_cache
 from annealjax.compiler import phases
-from annealjax.compiler.dump import Dump
+from annealjax.compiler.dump import Dump, is_dumping
+from annealjax.compiler.ir.buffers import Buffer
 from annealjax.compiler.ir.rolled import Repeat, Rolled, flattened
 from annealjax.compiler.llvm.cpu import frame
-from annealjax.compiler.llvm.cpu.processor import Loaded, Processor, compile_object, host
+from annealjax.compiler.llvm.cpu.processor import Loaded, Processor, compile_object
 from annealjax.compiler.llvm.cpu.rolled import RolledWriter
 from annealjax.compiler.llvm.cpu.unrolled import UnrolledWriter
 from annealjax.compiler.passes.pipeline import Pipeline, pipeline
@@ -24,19 +28,19 @@ _SIGNATURE = ctypes.CFUNCTYPE(
 )
 
 
-class _Function(NamedTuple):
-    call: Callable[..., None]
+class Code(NamedTuple):
+    """One compiled function. It holds no address, so any process can load it."""
+
+    machine_code: bytes
     tables: bytes
     workspace_bytes: int
-    code: Loaded
 
 
-class CpuKernel:
-    """Takes tiles of `width` lanes through steps. Calls release the GIL."""
+class CpuCompiler:
+    """Renders a source for tiles of `width` lanes."""
 
-    def __init__(self, source: Source, rolled: bool, processor: Processor | None = None) -> None:
-        self.buffers, self.processor = source.buffers, processor or host()
-        self._dump, vector_bytes = Dump("cpu"), self.processor.vector_bytes
+    def __init__(self, source: Source, rolled: bool, processor: Processor) -> None:
+        self.processor, self._dump, vector_bytes = processor, Dump("cpu"), processor.vector_bytes
         self.program: Rolled | Pipeline
         if rolled:
             self.program = phases.rolled(source, self._dump)
@@ -44,18 +48,9 @@ class CpuKernel:
             self.program = pipeline(phases.unrolled(source, self._dump), vector_bytes)
             self._dump("pipeline.txt", self.program.scheduled)
         self.width = vector_bytes // source.widest_state * _vectors(self.program, vector_bytes)
-        self.fast = self._compiled(exact=False)
-        self._exact: _Function | None = None
-        self._lock = threading.Lock()
 
-    @property
-    def exact(self) -> _Function:
-        """The code that handles rare cases. Most runs meet none, so it compiles on demand."""
-        with self._lock:
-            self._exact = self._exact or self._compiled(exact=True)
-            return self._exact
-
-    def _compiled(self, exact: bool) -> _Function:
+    def rendered(self, exact: bool) -> Callable[[], Code]:
+        """The rest of the work on the fast or the exact code, which hardly needs the GIL."""
         writer = (
             UnrolledWriter(self.program, self.width, exact)
             if isinstance(self.program, Pipeline)
@@ -63,9 +58,63 @@ class CpuKernel:
         )
         name = "exact" if exact else "kernel"
         text = self._dump(f"{name}.ll", writer.render(self.processor))
-        code = Loaded(self._dump(f"{name}.o", compile_object(text, self.processor)), self.processor)
-        call = _SIGNATURE(code.address("kernel"))
-        return _Function(call, bytes(writer.tables), writer.workspace_bytes, code)
+
+        def compiled() -> Code:
+            machine_code = self._dump(f"{name}.o", compile_object(text, self.processor))
+            return Code(machine_code, bytes(writer.tables), writer.workspace_bytes)
+
+        return compiled
+
+
+class _Function(NamedTuple):
+    call: Callable[..., None]
+    code: Code
+    memory: Loaded
+
+
+class CpuKernel:
+    """Takes tiles of `width` lanes through steps. Calls release the GIL."""
+
+    def __init__(
+        self,
+        buffers: tuple[Buffer, ...],
+        source: Callable[[], Source],
+        rolled: bool,
+        processor: Processor,
+        key: str | None = None,
+    ) -> None:
+        """The source is asked for only if the disk cache has nothing under the key."""
+        self.buffers, self._processor, self._key = buffers, processor, key
+        self._compiler = cache(lambda: CpuCompiler(source(), rolled, processor))
+        self._functions: dict[bool, _Function] = {}
+        self._lock = threading.Lock()
+        self.width, self._fast = self._code(exact=False)
+
+    def function(self, exact: bool) -> _Function:
+        """The fast code, or that for rare cases. Most runs meet none, so it compiles on demand."""
+        with self._lock:
+            if exact not in self._functions:
+                code = (self._code(exact)[1] if exact else self._fast).result()
+                memory = Loaded(code.machine_code, self._processor)
+                self._functions[exact] = _Function(
+                    _SIGNATURE(memory.address("kernel")), code, memory
+                )
+            return self._functions[exact]
+
+    def _code(self, exact: bool) -> tuple[int, Future[Code]]:
+        key = self._key and self._key + "-exact" * exact
+        if not is_dumping() and (entry := disk_cache.read(key)):
+            (machine_code, tables), facts = entry.parts, entry.facts
+            return facts["width"], background.finished(Code(machine_code, tables, facts["room"]))
+        compiled, width = self._compiler().rendered(exact), self._compiler().width
+
+        def kept() -> Code:
+            code = compiled()
+            facts = {"width": width, "room": code.workspace_bytes}
+            disk_cache.write(key, disk_cache.Entry(facts, (code.machine_code, code.tables)))
+            return code
+
+        return width, background.started(kept)
 
 
 def _vectors(program: Pipeline | Rolled, vector_bytes: int) -> int:
@@ -99,16 +148,16 @@ class Binding:
 
     def run(self, rows: range, slots: bytes, tiles: range) -> None:
         """Take some tiles through the steps in these rows. `slots` has an int32 for each row."""
-        self._call(self.kernel.fast, rows, slots, tiles)
+        self._call(self.kernel.function(exact=False), rows, slots, tiles)
         flags = self._needs_exact.raw
         if flags.find(1, tiles.start, tiles.stop) >= 0:
             for tile in filter(flags.__getitem__, tiles):
-                self._call(self.kernel.exact, rows, slots, range(tile, tile + 1))
+                self._call(self.kernel.function(exact=True), rows, slots, range(tile, tile + 1))
                 self._needs_exact[tile] = b"\0"
 
     def _call(self, function: _Function, rows: range, slots: bytes, tiles: range) -> None:
-        workspace = np.empty(function.workspace_bytes + frame.CACHE_LINE, np.uint8)
+        workspace = np.empty(function.code.workspace_bytes + frame.CACHE_LINE, np.uint8)
         aligned = -(-workspace.ctypes.data // frame.CACHE_LINE) * frame.CACHE_LINE
-        pointers = self._addresses, function.tables, slots, self._needs_exact, aligned
+        pointers = self._addresses, function.code.tables, slots, self._needs_exact, aligned
         counts = tiles.start, tiles.stop, rows.start, rows.stop, self.cells, self.tiles
         function.call(*pointers, *counts)

@@ -1,0 +1,151 @@
+"""The XLA programs around a loop, such as its start and its tables, kept in memory and on disk.
+
+JAX's own disk cache would trace and lower them again in each process, to find their keys.
+"""
+
+import sys
+from collections.abc import Callable, Hashable
+from concurrent.futures import Future
+from contextlib import suppress
+from functools import partial
+from typing import Any, Generic, TypeVar
+
+import jax
+import numpy as np
+from jax.tree_util import PyTreeDef
+
+from annealjax import background, checks, devices, disk_cache
+from annealjax.disk_cache import Entry
+from annealjax.loops import cache, cores, keys
+
+Result = TypeVar("Result")
+Tree = TypeVar("Tree")
+Flat = Callable[[list[Any]], Any]
+
+
+def call(
+    function: Callable[[Tree, Any], Result],
+    tree: Tree,
+    static: Hashable = None,
+    meanwhile: Callable[[Result], object] | None = None,
+) -> Result:
+    """`function(tree, static)` under `jit`, for a tree that may hold users' programs.
+
+    While it compiles, `meanwhile` may be called with the shapes of its results.
+    """
+    leaves, structure = jax.tree.flatten(tree)
+    device = devices.local()[0]
+    is_plain = device.platform == "cpu" and len(devices.local()) == 1 and not devices.has_mesh()
+    if not is_plain or checks.is_traced(leaves) or checks.is_staging():
+        return _jitted(function, structure, static)(leaves)
+    arrays = jax.device_put(leaves, device)
+    program = _program(function, structure, static, tuple(map(jax.typeof, arrays)), device)
+    if meanwhile and program.is_compiling:
+        meanwhile(program.shapes)
+    return program(arrays)
+
+
+def shapes(function: Callable[[Tree, Any], Result], tree: Tree, static: Hashable = None) -> Result:
+    """The shapes of what `call` would give. Nothing is compiled."""
+    leaves, structure = jax.tree.flatten(tree)
+    return _shapes(function, structure, static, tuple(map(jax.typeof, leaves)))
+
+
+@cache.cached
+def _shapes(function: Callable, structure: PyTreeDef, static: Hashable, types: tuple) -> Any:
+    key = keys.key("shapes", function, structure, static, types)
+    if entry := disk_cache.read(key):
+        return _rebuilt(entry.facts["results"])
+    results = _plain(_jitted(function, structure, static).trace(_examples(types)).out_info)
+    with suppress(keys.UnkeyableError):
+        disk_cache.write(key, Entry({"results": _described(results)}))
+    return results
+
+
+def _examples(types: tuple) -> list[jax.ShapeDtypeStruct]:
+    return [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types]
+
+
+def _plain(shaped: Any) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), shaped)
+
+
+@cache.cached
+def _jitted(function: Callable, structure: PyTreeDef, static: Hashable) -> jax.stages.Wrapped:
+    return jax.jit(
+        lambda leaves: function(jax.tree.unflatten(structure, leaves), static), keep_unused=True
+    )
+
+
+class _Program(Generic[Result]):
+    """A function of arrays of fixed types, on one CPU device."""
+
+    def __init__(self, shapes: Result, run: Future[Flat]) -> None:
+        self.shapes, self._run = shapes, run
+        self._structure = jax.tree.structure(shapes)
+
+    @property
+    def is_compiling(self) -> bool:
+        return not self._run.done()
+
+    def __call__(self, arrays: list[jax.Array]) -> Result:
+        results = jax.tree.leaves(self._run.result()(arrays))
+        return jax.tree.unflatten(self._structure, map(np.asarray, results))
+
+
+@cache.cached
+def _program(
+    function: Callable, structure: PyTreeDef, static: Hashable, types: tuple, device: Any
+) -> _Program:
+    key = keys.key(function, structure, static, types, device.id, cores.count())
+    if entry := disk_cache.read(key):
+        loaded = device.client.deserialize_executable(entry.parts[0], _device_list(device))
+        return _Program(_rebuilt(entry.facts["results"]), background.finished(loaded.execute))
+    lowered = _jitted(function, structure, static).lower(_examples(types))
+    shapes = _plain(lowered.out_info)
+    # A call out of the program, as to LAPACK, needs what only its lowering has set up.
+    key = key and (None if "custom_call" in lowered.as_text() else key)
+    return _Program(shapes, background.started(partial(_compiled, lowered, key, shapes)))
+
+
+def _device_list(device: Any) -> Any:
+    return jax.sharding.SingleDeviceSharding(device)._internal_device_list
+
+
+def _compiled(lowered: jax.stages.Lowered, key: str | None, shapes: object) -> Flat:
+    compiled = lowered.compile()
+    executable: Any = compiled.runtime_executable()
+    # JAX may pass large constants as further arguments.
+    if key and not compiled._params.const_args:
+        with suppress(keys.UnkeyableError):
+            code = executable.client.serialize_executable(executable)
+            disk_cache.write(key, Entry({"results": _described(shapes)}, (code,)))
+    return compiled
+
+
+def _described(node: Any) -> list[Any]:
+    """A pytree of shapes as JSON. Its containers must be Python's or ours."""
+    kind = type(node)
+    if node is None or kind is jax.ShapeDtypeStruct:
+        return ["none"] if node is None else ["array", node.shape, node.dtype.name]
+    if kind is dict and all(type(name) is str for name in node):
+        return ["dict", {name: _described(each) for name, each in node.items()}]
+    if kind in (list, tuple) or (isinstance(node, tuple) and _is_ours(kind.__module__)):
+        return [kind.__name__, list(map(_described, node)), kind.__module__]
+    raise keys.UnkeyableError(kind)
+
+
+def _rebuilt(described: list[Any]) -> Any:
+    match described:
+        case ["array", shape, dtype]:
+            return jax.ShapeDtypeStruct(shape, jax.numpy.dtype(dtype))
+        case ["dict", items]:
+            return {name: _rebuilt(each) for name, each in items.items()}
+        case [name, items, module]:
+            kind = getattr(sys.modules[module], name)
+            return getattr(kind, "_make", kind)(map(_rebuilt, items))
+    return None
+
+
+def _is_ours(module: str) -> bool:
+    return module.startswith("annealjax.")
