@@ -9,6 +9,7 @@ import json
 import os
 import stat
 import tempfile
+from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -18,7 +19,7 @@ import platformdirs
 from annealjax import files
 
 VARIABLE = "ANNEALJAX_CACHE"
-MOST_BYTES = 256 * 2**20
+MOST_BYTES = 250_000_000
 
 _SUFFIX = ".annealjax"
 _CHECKSUM_BYTES = 32
@@ -61,8 +62,20 @@ def read(key: str | None) -> Entry | None:
     return None
 
 
-def write(key: str | None, entry: Entry) -> Entry:
-    """Keep an entry if that is possible, and pass it on. A key of None keeps nothing."""
+def kept(key: str | None, make: Callable[[], Entry]) -> Entry:
+    """The entry of a key, which is made if it is not there."""
+    if (entry := read(key)) is None:
+        write(key, entry := make())
+    return entry
+
+
+def derived(key: str | None, plain: object) -> str | None:
+    """The key of something that also depends on a value which its `repr` tells whole."""
+    return key and hashlib.sha256(repr((key, plain)).encode()).hexdigest()
+
+
+def write(key: str | None, entry: Entry) -> None:
+    """Keep an entry if that is possible. A key of None keeps nothing."""
     if key is not None and (root := folder()) is not None:
         with suppress(OSError):
             root.mkdir(0o700, parents=True, exist_ok=True)
@@ -70,7 +83,6 @@ def write(key: str | None, entry: Entry) -> Entry:
                 content = _encoded(entry)
                 _replace(root / f"{key}{_SUFFIX}", _checksum(key, content) + content)
                 _trim(root)
-    return entry
 
 
 def entries(root: Path) -> dict[Path, os.stat_result]:

@@ -4,11 +4,13 @@ LLVM optimises it as it does for a card. The card's rough logarithm and sine bec
 """
 
 import ctypes
+import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -158,7 +160,7 @@ def emulating(layout: Layout | str | None = "chosen", card: Card = H100) -> Iter
     with ExitStack() as stack:
         stack.enter_context(mock.patch.object(gpu, "card_of", lambda _: card))
         stack.enter_context(mock.patch.object(launch, "launch", _launch))
-        stack.enter_context(mock.patch.object(gpu.ptx, "libdevice", lambda: "the C library"))
+        stack.enter_context(mock.patch.object(gpu.ptx, "libdevice", lambda: Path(os.devnull)))
         if layout != "chosen":
             stack.enter_context(mock.patch.object(GpuCompiler, "choose", lambda *_: layout))
         # What was compiled for one layout would be found again for the next.

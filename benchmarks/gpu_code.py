@@ -116,8 +116,8 @@ def check_workloads() -> bool:
 
 
 def _workload_row(workload: Workload, replicas: int) -> list[str]:
-    source = gpu.compiler(loop_of(workload.fun, workload.start, workload.annealer())).source
-    started, compiler = time.perf_counter(), GpuCompiler(source)
+    source = gpu.compiler(loop_of(workload.fun, workload.start, workload.annealer())).source()
+    started, compiler = time.perf_counter(), GpuCompiler(lambda: source)
     layout = compiler.choose(replicas, H100)
     code = assembly.assemble(compiler.kernel(layout).ptx)
     seconds = time.perf_counter() - started

@@ -29,8 +29,7 @@ def measure(workload: Workload) -> tuple[float, list[str]]:
 def table(title: str, builders: tuple[fields.Builder, ...]) -> list[float]:
     """Print a row for each objective as it is timed."""
     header = [title, "replicas × steps", "plain, s", *_BACKENDS, "auto", "first call, s"]
-    timing.print_row(header)
-    timing.print_row(["---"] * len(header))
+    timing.print_header(header)
     leads = []
     for lead, row in (measure(build(np.random.default_rng(0))) for build in builders):
         timing.print_row(row)

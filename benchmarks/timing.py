@@ -1,9 +1,12 @@
 """Timing that holds up on a noisy machine."""
 
+import multiprocessing
+import os
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
+from unittest import mock
 
 import jax
 
@@ -15,6 +18,13 @@ def seconds(job: Job) -> float:
     started = time.perf_counter()
     jax.block_until_ready(job())
     return time.perf_counter() - started
+
+
+def in_new_process(function: Callable[..., Any], arguments: tuple, cache: str) -> Any:
+    """A function's result in a process that has compiled nothing, with this disk cache."""
+    context = multiprocessing.get_context("spawn")
+    with mock.patch.dict(os.environ, ANNEALJAX_CACHE=cache), context.Pool(1) as pool:
+        return pool.apply(function, arguments)
 
 
 def fastest(jobs: Iterator[Job]) -> Job:
@@ -75,9 +85,16 @@ class Stopwatch:
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:
     """A Markdown table, ready for the docs."""
-    for row in [header, ["---"] * len(header), *rows]:
+    print_header(header)
+    for row in rows:
         print_row(row)
     print()
+
+
+def print_header(header: list[str]) -> None:
+    """The top of such a table."""
+    print_row(header)
+    print_row(["---"] * len(header))
 
 
 def print_row(row: list[str]) -> None:

@@ -78,7 +78,7 @@ def studies(name: Annotated[str | None, typer.Argument(help="A study to print.")
 
 @app.command()
 def minimize(
-    function: Annotated[str, typer.Argument(help="A JAX function, as file.py:function.")],
+    function: Annotated[str, typer.Argument(help="A JAX or NumPy function, as file.py:function.")],
     bounds: Annotated[
         list[str] | None,
         typer.Option(help="LOW:HIGH, for each coordinate in turn or for all. A side may be empty."),
@@ -100,6 +100,17 @@ def minimize(
         result = minimizing.run(function, bounds or [], x0, dimension, options)
     typer.echo(minimizing.as_json(result) if json else minimizing.as_text(result))
     raise typer.Exit(0 if result.success else 3)
+
+
+@app.command()
+def cache(
+    clear: Annotated[bool, typer.Option("--clear", help="Delete all of it.")] = False,
+) -> None:
+    """Show where compiled code is kept, and how much."""
+    with _short_errors():
+        from annealjax.cli import caching
+
+        typer.echo(caching.cleared() if clear else caching.described())
 
 
 @contextmanager

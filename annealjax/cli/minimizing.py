@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from scipy.optimize import OptimizeResult
 
 from annealjax.optimize.minimize import minimize
+from annealjax.optimize.results import OptimizeResult
 from annealjax.study.user_code import UserCode
 
 

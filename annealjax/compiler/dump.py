@@ -15,9 +15,9 @@ _VARIABLE = "ANNEALJAX_DUMP"
 Output = TypeVar("Output", Source, Unrolled, Scheduled, Rolled, str, bytes)
 
 
-def is_dumping() -> bool:
-    """Whether phases are to be written out, so that even cached code must be compiled."""
-    return bool(os.environ.get(_VARIABLE))
+def unless_dumping(key: str | None) -> str | None:
+    """A kernel's key in the disk cache. It has none if its phases are to be written out."""
+    return None if os.environ.get(_VARIABLE) else key
 
 
 class Dump:

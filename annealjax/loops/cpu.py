@@ -7,11 +7,11 @@ import jax
 import numpy as np
 from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
 
-from annealjax import devices
+from annealjax import devices, disk_cache
 from annealjax.compiler.llvm.cpu import processor
 from annealjax.compiler.llvm.cpu.kernel import Binding, CpuKernel
 from annealjax.compiler.source import Source
-from annealjax.loops import cache, cores, keys, tiles
+from annealjax.loops import cache, cores, tiles
 from annealjax.loops.loop import Carry, Chunk, Loop, TakeChunk
 
 # Beyond this, the state so far outgrows the registers that unrolling gains nothing.
@@ -36,7 +36,7 @@ def kernel(loop: Loop) -> CpuKernel:
         with jax.enable_x64(x64), devices.at_compile_time():
             return loop.source
 
-    key = loop.key and keys.key("CPU", loop.key, rolled)
+    key = disk_cache.derived(loop.key, ("CPU", rolled))
     return CpuKernel(loop.signature.buffers, source, rolled, processor.host(), key)
 
 

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import devices, noise
+from annealjax import devices, disk_cache, noise
 from annealjax.compiler.llvm.gpu import frame, launch, ptx
 from annealjax.compiler.llvm.gpu.kernel import GpuCompiler, GpuKernel
 from annealjax.compiler.llvm.gpu.layout import Card
 from annealjax.compiler.lower.primitives.elementwise import approximate
+from annealjax.compiler.source import Source
 from annealjax.loops import cache
 from annealjax.loops.loop import Carry, Chunk, Loop
 
@@ -41,8 +42,12 @@ def unsupported_reason(loop: Loop) -> str | None:
 @cache.cached
 def compiler(loop: Loop) -> GpuCompiler:
     """The kernels of a loop."""
-    with devices.at_compile_time():
-        return GpuCompiler(loop.traced(_box_muller))
+
+    def source() -> Source:
+        with devices.at_compile_time():
+            return loop.traced(_box_muller)
+
+    return GpuCompiler(source, disk_cache.derived(loop.key, "GPU"))
 
 
 def take_chunk(loop: Loop, card: Card, chunk: Chunk, carry: Carry) -> Carry:

@@ -1,12 +1,10 @@
 """Before `auto` trusts a card's kernel, a small loop runs there on both backends.
 
-The outcome is remembered for that card, driver, JAX and release.
+The outcome stays in the disk cache for that card and driver.
 """
 
 import functools
 import re
-from contextlib import suppress
-from hashlib import sha256
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,10 +13,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from annealjax import devices, files, noise
-from annealjax._version import __version__
+from annealjax import devices, disk_cache, noise
 from annealjax.compiler.llvm.gpu.layout import Layout
-from annealjax.loops import gpu, scan
+from annealjax.loops import gpu, keys, scan
 from annealjax.loops.loop import Body, Carry, Chunk, Loop, Noise, Operands, TakeChunk
 from annealjax.loops.table import Row
 
@@ -32,37 +29,17 @@ _LANES, _SIZE, _STEPS = 35, 18, 3
 @functools.cache
 def failure(device: jax.Device) -> str | None:
     """How the kernel failed on this card, if it did."""
-    record, outcome = _record(device), ""
-    with suppress(OSError, ValueError):
-        outcome = record.read_text(encoding="utf-8")
-    if not outcome:
-        outcome = _outcome(device)
-        if not _PASSING_TROUBLE.search(outcome):
-            with suppress(OSError):
-                record.parent.mkdir(parents=True, exist_ok=True)
-                files.write_whole(record, lambda path: path.write_text(outcome, encoding="utf-8"))
-    return (
-        None
-        if outcome == _PASSED
-        else f"{outcome} (to try it again, delete {record.name} from annealjax's cache folder)"
-    )
+    key = keys.key("trial", device.device_kind, device.client.platform_version, _driver())
+    entry = disk_cache.read(key)
+    outcome = entry.facts["outcome"] if entry else _outcome(device)
+    if not entry and not _PASSING_TROUBLE.search(outcome):
+        disk_cache.write(key, disk_cache.Entry({"outcome": outcome}))
+    return None if outcome == _PASSED else f"{outcome} (`annealjax cache --clear` tries it again)"
 
 
-def _record(device: jax.Device) -> Path:
-    import platformdirs
-
-    driver = ""
-    with suppress(OSError):
-        driver = Path("/proc/driver/nvidia/version").read_text()
-    identity = (
-        device.device_kind,
-        driver,
-        device.client.platform_version,
-        jax.__version__,
-        __version__,
-    )
-    name = f"gpu-trial-{sha256(repr(identity).encode()).hexdigest()[:16]}.txt"
-    return platformdirs.user_cache_path("annealjax") / name
+def _driver() -> str | None:
+    version = Path("/proc/driver/nvidia/version")
+    return version.read_text() if version.exists() else None
 
 
 def _outcome(device: jax.Device) -> str:
@@ -94,8 +71,7 @@ def _step(weights: Array, row: Row, lane: _Lane, normals: noise.Pairs) -> _Lane:
 
 def largest_gap() -> float:
     """How far any of the kernel's layouts strays from `scan`; NaN if one gives that."""
-    keys = jnp.arange(_LANES, dtype=np.uint32)
-    lanes = _Lane(jnp.zeros((_SIZE, _LANES), np.float32), keys)
+    lanes = _Lane(jnp.zeros((_SIZE, _LANES), np.float32), jnp.arange(_LANES, dtype=np.uint32))
     weights = jnp.linspace(-0.1, 0.1, _SIZE, dtype=np.float32)
     body = Body(_step, Noise(_words, np.dtype(np.float32)), lambda _, __, lane: lane.place.max())
     loop, steps = Loop.of(body, Operands(lanes, weights)), jnp.arange(_STEPS, dtype=np.int32)

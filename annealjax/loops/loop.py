@@ -160,7 +160,7 @@ class Loop(Generic[Constants, State]):
     @cached_property
     def _outline(self) -> tuple[Signature, Cost]:
         """What running needs of the source, which a later process then need not trace."""
-        key = self.key and keys.key("outline", self.key)
+        key = disk_cache.derived(self.key, "outline")
         if entry := disk_cache.read(key):
             types = entry.facts["outputs"]
             outputs = [Buffer(Role.OUTPUT, tuple(shape), np.dtype(x)) for shape, x in types]

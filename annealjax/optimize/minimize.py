@@ -7,12 +7,12 @@ from typing import Any
 
 import jax
 import numpy as np
-from scipy.optimize import OptimizeResult
 
 from annealjax import checks, noise
 from annealjax.optimize import results
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.plain import Gradient, PlainFunction
+from annealjax.optimize.results import OptimizeResult
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.scipy_method import also_a_scipy_method, called
 from annealjax.optimize.search import Search

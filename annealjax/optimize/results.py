@@ -1,11 +1,45 @@
 """A search's progress and its outcome, as scipy's `OptimizeResult`."""
 
+from typing import Any
+
 import numpy as np
-from scipy.optimize import OptimizeResult
 
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.state import Ending, SearchState
 from annealjax.optimize.task import Task
+
+
+class OptimizeResult(dict[str, Any]):
+    """Passes for scipy's class, whose import takes longer than most searches, until it is needed.
+
+    `isinstance`, printing, copying and pickling all see scipy's own.
+    """
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        from scipy import optimize
+
+        return optimize.OptimizeResult
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        self[name] = value
+
+    def __delattr__(self, name: str) -> None:
+        del self[name]
+
+    def __dir__(self) -> list[str]:
+        return list(self)
+
+    def __repr__(self) -> str:
+        return repr(self.__class__(self))
+
+    def __reduce__(self) -> tuple[type, tuple[dict]]:
+        return self.__class__, (dict(self),)
 
 
 def progress(task: Task, state: SearchState) -> OptimizeResult:

@@ -7,8 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from scipy.optimize import OptimizeResult, OptimizeWarning
-
+from annealjax.optimize.results import OptimizeResult
 from annealjax.optimize.task import box_and_start
 
 
@@ -19,6 +18,8 @@ def also_a_scipy_method(function: Callable[..., OptimizeResult]) -> Callable[...
     def either(fun: Any, *positional: Any, **keywords: Any) -> OptimizeResult:
         if "constraints" not in keywords:
             return function(fun, *positional, **keywords)
+        from scipy.optimize import OptimizeWarning
+
         if keywords.pop("constraints"):
             raise ValueError("minimize takes bounds but no constraints; add a penalty to fun")
         for name in ("hess", "hessp"):

@@ -201,3 +201,14 @@ def test_rules_without_a_rounding_of_their_own():
         )
 
     assert_same(function, np.arange(-8, 8, dtype=np.float32))
+
+
+@pytest.mark.parametrize("dtype", FLOATS)
+@pytest.mark.parametrize("name", ["gammaln", "digamma"])
+def test_gamma_functions(name, dtype, x64):
+    rng = np.random.default_rng(0)
+    negative = rng.uniform(0.05, 0.95, 200) - rng.integers(1, 30, 200)
+    x = np.concatenate([np.geomspace(1e-20, 1e20, 400), rng.uniform(0, 12, 400), negative])
+    actual = fused(getattr(jax.scipy.special, name), x.astype(dtype))[0]
+    exact, margin = getattr(special, name)(np.float64(x.astype(dtype))), 100 * np.finfo(dtype).eps
+    np.testing.assert_allclose(actual, exact, rtol=margin, atol=margin)

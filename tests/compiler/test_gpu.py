@@ -147,7 +147,7 @@ def test_the_layout_follows_the_program_the_ensemble_and_the_card():
 @pytest.fixture
 def new_card(tmp_path, monkeypatch):
     """A function that asks `auto`, as a new process would."""
-    monkeypatch.setattr(gpu_trial, "_record", lambda _: tmp_path / "cache/trial.txt")
+    monkeypatch.setenv("ANNEALJAX_CACHE", str(tmp_path / "cache"))
 
     def choose(fun=aj.objectives.alpine, start=START):
         gpu_trial.failure.cache_clear()

@@ -1,4 +1,8 @@
+import copy
+import pickle
 import signal
+import subprocess
+import sys
 
 import equinox as eqx
 import jax
@@ -293,3 +297,20 @@ def test_as_a_method_of_scipy():
 def test_bad_input_is_named(fun, keywords, message):
     with pytest.raises((ValueError, TypeError), match=message):
         aj.minimize(fun, **keywords)
+
+
+def test_the_result_is_scipys_in_all_that_users_do_with_it():
+    result = aj.minimize(aj.objectives.rastrigin, [(-5, 5)] * 2, rng=0, maxiter=2)
+    result.note = "mine"
+    theirs = scipy.optimize.OptimizeResult(result)
+    assert isinstance(result, type(theirs)) and repr(result) == repr(theirs)
+    assert dir(result) == dir(theirs) and not hasattr(result, "hess")
+    for copied in pickle.loads(pickle.dumps(result)), copy.deepcopy(result):
+        assert type(copied) is type(theirs) and (copied.fun, copied.note) == (result.fun, "mine")
+
+
+def test_a_search_imports_nothing_slow():
+    script = """import sys, annealjax as aj
+aj.minimize(aj.objectives.rastrigin, [(-5, 5)] * 2, maxiter=2).x
+print({"scipy.optimize", "scipy.linalg", "xarray", "matplotlib", "optax"} & sys.modules.keys())"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "set()\n"

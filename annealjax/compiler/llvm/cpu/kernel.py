@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from annealjax import background, disk_cache
 from annealjax.compiler import phases
-from annealjax.compiler.dump import Dump, is_dumping
+from annealjax.compiler.dump import Dump, unless_dumping
 from annealjax.compiler.ir.buffers import Buffer
 from annealjax.compiler.ir.rolled import Repeat, Rolled, flattened
 from annealjax.compiler.llvm.cpu import frame
@@ -84,7 +84,7 @@ class CpuKernel:
         key: str | None = None,
     ) -> None:
         """The source is asked for only if the disk cache has nothing under the key."""
-        self.buffers, self._processor, self._key = buffers, processor, key
+        self.buffers, self._processor, self._key = buffers, processor, unless_dumping(key)
         self._compiler = cache(lambda: CpuCompiler(source(), rolled, processor))
         self._functions: dict[bool, _Function] = {}
         self._lock = threading.Lock()
@@ -102,8 +102,8 @@ class CpuKernel:
             return self._functions[exact]
 
     def _code(self, exact: bool) -> tuple[int, Future[Code]]:
-        key = self._key and self._key + "-exact" * exact
-        if not is_dumping() and (entry := disk_cache.read(key)):
+        key = disk_cache.derived(self._key, exact)
+        if entry := disk_cache.read(key):
             (machine_code, tables), facts = entry.parts, entry.facts
             return facts["width"], background.finished(Code(machine_code, tables, facts["room"]))
         compiled, width = self._compiler().rendered(exact), self._compiler().width

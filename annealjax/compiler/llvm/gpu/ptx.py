@@ -3,6 +3,7 @@
 import os
 import sys
 from functools import cache
+from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,6 +22,12 @@ def libdevice() -> Path | None:
     toolkits = [os.environ.get("CUDA_HOME"), os.environ.get("CUDA_ROOT"), "/usr/local/cuda"]
     roots = [*packaged, *map(Path, filter(None, toolkits))]
     return next(filter(Path.is_file, (x / "nvvm/libdevice/libdevice.10.bc" for x in roots)), None)
+
+
+def libdevice_digest() -> str:
+    """A checksum of the library, parts of which become part of a kernel."""
+    path = libdevice()
+    return sha256(path.read_bytes() if path else b"").hexdigest()
 
 
 def compile_ptx(text: str) -> bytes:

@@ -1,0 +1,72 @@
+"""A script's one call of `aj.minimize` beside the best rival's, with compiling counted for both."""
+
+import math
+import statistics
+import sys
+import tempfile
+import time
+
+import jax
+import numpy as np
+
+import annealjax as aj
+from benchmarks import timing
+from benchmarks.problems import HELD_OUT, TUNING
+from benchmarks.rivals import RIVALS, Course, time_to_target
+
+_PROBLEMS = TUNING | HELD_OUT
+_SEEDS, _LIMITS = range(3), (0.15, 0.7, 4.0)
+
+
+def first_call(name: str, seed: int) -> float:
+    """Seconds to the target, once all is imported and JAX has started its device."""
+    problem, minimize = _PROBLEMS[name], aj.minimize
+    jax.block_until_ready(jax.jit(lambda x: x + 1)(0))
+    started = time.perf_counter()
+    result = minimize(problem.fun, problem.bounds, rng=seed, target=problem.target, max_time=10)
+    return time.perf_counter() - started if result.success else math.inf
+
+
+def ours(name: str) -> np.ndarray:
+    """The median with an empty cache, and in a second process."""
+    times = []
+    for seed in _SEEDS:
+        with tempfile.TemporaryDirectory() as cache:
+            times.append([timing.in_new_process(first_call, (name, seed), cache) for _ in range(2)])
+    return np.median(times, axis=0)
+
+
+def rival_median(name: str, rival: str, limit: float) -> float:
+    """Each seed compiles the objective anew, but in a process where JAX is warm."""
+    times: list[float] = []
+    while len(times) < len(_SEEDS) and times.count(math.inf) <= len(_SEEDS) // 2:
+        course, started = Course(_PROBLEMS[name]), time.perf_counter()
+        is_solved = time_to_target(RIVALS[rival], course, len(times), limit) < math.inf
+        times.append(time.perf_counter() - started if is_solved else math.inf)
+    return statistics.median(times)
+
+
+def best_rival(name: str) -> tuple[float, str]:
+    """The limit grows until some rival solves the problem, which spares waiting for the others."""
+    for limit in _LIMITS:
+        best = min((rival_median(name, rival, limit), rival) for rival in RIVALS)
+        if best[0] < math.inf:
+            return best
+    return math.inf, "none"
+
+
+def main() -> None:
+    """Race on every problem, or on those whose names contain one of the arguments."""
+    timing.print_header(["ms", "empty cache", "second process", "best rival", ""])
+    leads = []
+    for name in (n for n in _PROBLEMS if any(word in n for word in sys.argv[1:] or [""])):
+        (seconds, rival), times = best_rival(name), ours(name)
+        timing.print_row([name, *(f"{1e3 * each:,.0f}" for each in (*times, seconds)), rival])
+        if seconds < math.inf:
+            leads.append(seconds / times)
+    empty, second = np.exp(np.log(leads).mean(axis=0))
+    print(f"Leads on {len(leads)}: {empty:.2f}× with an empty cache, and then {second:.2f}×.")
+
+
+if __name__ == "__main__":
+    main()
