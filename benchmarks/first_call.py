@@ -1,5 +1,6 @@
 """A script's one call of `aj.anneal`, in a new process, beside plain `jit(vmap(scan))`."""
 
+import compileall
 import statistics
 import subprocess
 import sys
@@ -51,6 +52,8 @@ import jax
 middle = time.perf_counter()
 from annealjax import {name}
 print((time.perf_counter() - middle) / (middle - start))"""
+    # As pip does, which an environment that writes no bytecode would not.
+    compileall.compile_dir(aj.__path__[0], quiet=1)
     command = [sys.executable, "-c", script]
     return statistics.median(float(subprocess.check_output(command)) for _ in range(9))
 

@@ -224,7 +224,8 @@ def test_the_command_shows_and_clears_only_the_cache(folder, monkeypatch):
 
 SCRIPT = """
 import annealjax as aj
-run = aj.anneal(aj.objectives.alpine, [1.0, 2.0], aj.ksa(step_size=0.02, energy=1), steps=9)
+annealer = aj.ksa(step_size=0.02, energy=1)
+run = aj.anneal(aj.objectives.thomson, [1, 2, 3, 0, 1, 0], annealer, steps=9)
 print(run.position.tolist())
 """
 

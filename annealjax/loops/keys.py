@@ -14,6 +14,7 @@ import jax
 import jaxlib
 import llvmlite.binding
 import numpy as np
+from jax import sharding
 from jax.extend import core
 from jax.tree_util import PyTreeDef
 
@@ -23,7 +24,7 @@ from annealjax.compiler.llvm.cpu import processor
 # Read now, since the files may be upgraded under a process that has loaded the old ones.
 _SOURCE = release.source_digest()
 _VERSIONED = ("annealjax", "jax", "jaxlib", "numpy", "equinox", "builtins")
-_TOLD_BY_REPR = (jax.sharding.Sharding, jax.sharding.AbstractMesh, jax.sharding.PartitionSpec)
+_TOLD_BY_REPR = (sharding.Sharding, sharding.Mesh, sharding.AbstractMesh, sharding.PartitionSpec)
 
 
 class UnkeyableError(Exception):
@@ -83,7 +84,7 @@ def _opened(value: Any) -> tuple[str, tuple | list]:
     if isinstance(value, tracing.Program):
         _check_primitives(value.jaxpr)
         return "program", [value.fingerprint, value.out_tree]
-    if isinstance(value, np.ndarray | jax.Array):
+    if isinstance(value, np.ndarray | jax.Array) and value.dtype != object:
         return "array", [tracing.fingerprint_of(value)]
     if hasattr(value, "__qualname__"):
         return _public_name(value), []

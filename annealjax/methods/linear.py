@@ -39,6 +39,8 @@ def expm1(generator: Array, time: Array) -> Array:
 
 def cholesky(matrix: Array) -> Array:
     """L with LLᵀ = matrix. A pivot that rounding has made negative gives a zero column."""
+    if matrix.shape == (1, 1):
+        return jnp.where(matrix > 0, jnp.sqrt(jnp.where(matrix > 0, matrix, 1)), 0)
     index = jnp.arange(len(matrix))
 
     def eliminate(rest: Array, j: Array) -> tuple[Array, Array]:

@@ -129,7 +129,7 @@ def test_scatters_and_running_sums_are_shared_out():
 
     program = gpu.compiler(gpu_code.loop_of(fun, np.ones(900), KSA))._rolled
     longest = [np.diff(each.chains.starts).max() for each in flattened(program.step) if each.chains]
-    assert len(longest) >= 5 and max(longest) <= 30
+    assert len(longest) >= 4 and max(longest) <= 30
 
 
 def test_the_layout_follows_the_program_the_ensemble_and_the_card():

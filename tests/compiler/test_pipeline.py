@@ -50,7 +50,7 @@ def test_chunks_of_any_length_follow_a_plain_loop(size, huge_at):
     loop = Loop.of(Body(body), operands)
     executor = Job(loop, range(STEPS), "fused", CELLS).executor(LANES, operands.schedule)
     executor.load(operands.state)
-    assert cpu.kernel(loop).program.ahead
+    assert cpu.kernel(loop)._compiler().program.ahead
     for steps in (range(1), range(1, 5), range(5, STEPS)):
         executor.advance(steps)
     np.testing.assert_allclose(executor.state()[0], expected, atol=1e-5)

@@ -91,7 +91,7 @@ def test_gradients_by_differences_use_the_kernel_under_jit_and_vmap(kernel_calls
 
 
 def test_vmap_counts_towards_the_choice():
-    data = np.linspace(0, 1, 250, dtype=np.float32)
+    data = np.linspace(0, 1, 25_000, dtype=np.float32)
 
     def run(key):
         job = lambda x: jnp.sin(data * x[0]).mean(), START, aj.ksa(step_size=0.02, energy=1)

@@ -15,6 +15,8 @@ from annealjax.compiler.lower.primitives import movement
 
 Array = np.ndarray
 
+_ON_FLOATS = {"div": np.divide, "sqrt": np.sqrt, "expm1": np.expm1}
+
 
 def concrete(value: Any, kind: Any) -> Any:
     """NumPy holds everything but random keys, which only JAX can compute with."""
@@ -24,6 +26,8 @@ def concrete(value: Any, kind: Any) -> Any:
 
 def evaluate(equation: core.JaxprEqn, inputs: list[Array]) -> list[Array]:
     """Compute an equation now. NumPy goes first, because JAX compiles each new operation."""
+    if equation.primitive.name in jaxprs.CALLS:
+        return jaxprs.interpret(jaxprs.callee(equation), inputs, concrete, evaluate)
     if equation.primitive.name == "gather" and all(isinstance(x, np.ndarray) for x in inputs):
         sources = movement.gather_sources(inputs[0].shape, inputs[1], equation.params)
         return [np.asarray(np.append(inputs[0], movement.gather_fill(equation))[sources])]
@@ -61,6 +65,8 @@ def _in_numpy(equation: core.JaxprEqn) -> Callable[..., Any] | None:
         )
     if name in ("max", "min"):
         return getattr(np, f"{name}imum")
+    if name in _ON_FLOATS and getattr(equation.outvars[0].aval, "dtype", None) in ("f4", "f8"):
+        return _ON_FLOATS[name]
     if name == "select_n":
         return lambda which, *cases: np.choose(which, cases)
     return FOLDS[Op(name)] if name in FOLDS and not parameters.get("out_dtype") else None

@@ -140,7 +140,9 @@ class _Roller(Stager, Unroller):
     def accumulate(self, operation: str, value: Array, axis: int, reverse: bool) -> Array:
         result = self.copy(value)
         rows = np.moveaxis(result.elements, axis, 0)[:: -1 if reverse else 1]
-        for sources, targets in _accumulation(len(rows), self.for_teams or len(rows) > LONGEST_SUM):
+        # Short parts keep the digits of a long sum, and give each thread of a team its own.
+        part = min(math.isqrt(len(rows)), 32) if self.for_teams or len(rows) > LONGEST_SUM else 0
+        for sources, targets in _accumulation(np.arange(len(rows)), part):
             earlier, later = View(result.buffer, rows[sources]), View(result.buffer, rows[targets])
             self.combine(operation, later, earlier, self.read(later, share=False))
         return self.read(result)
@@ -203,17 +205,18 @@ def _by_count(places: Array, size: int) -> Iterator[tuple[Array, Array]]:
         yield targets, np.where(ranks < counts[targets, None], sources, len(places))
 
 
-def _accumulation(length: int, in_parts: bool) -> list[tuple[Array, Array]]:
+def _accumulation(index: Array, part: int) -> list[tuple[Array, Array]]:
     """Rounds of a running sum. In each, some elements in turn are added into some others.
 
     In parts, it runs within each part, then along the parts' ends, and then carries those in.
     """
-    index, part = np.arange(length), math.isqrt(length)
-    if not in_parts or part < 4:
+    if not 4 <= part < len(index) - 1:
         return [(index[:-1], index[1:])]
-    inner, ends = index[index % part > 0], index[2 * part - 1 :: part]
-    rest = index[(index >= part) & (index % part < part - 1)]
-    return [(inner - 1, inner), (ends - part, ends), (rest - rest % part - 1, rest)]
+    place = np.arange(len(index))
+    inner, rest = place[place % part > 0], place[(place >= part) & (place % part < part - 1)]
+    along_ends = _accumulation(index[part - 1 :: part], part)
+    carried = index[rest - rest % part - 1], index[rest]
+    return [(index[inner - 1], index[inner]), *along_ends, carried]
 
 
 def _turning(counter: TurnCounter, reverse: bool, view: View) -> View:
