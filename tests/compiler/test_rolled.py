@@ -1,5 +1,7 @@
 """Steps that are too large to unroll."""
 
+import os
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -72,3 +74,41 @@ def test_a_rolled_run_resumes_exactly():
     whole, half = (aj.anneal(*job, steps=n, replicas=40, backend="fused") for n in (200, 77))
     assert cpu.is_rolled(whole.ensemble.loop)
     np.testing.assert_array_equal(aj.resume(half, steps=123).position, whole.position)
+
+
+ALONG_DATA = [
+    lambda y, x: y * jnp.arange(len(y)) / len(y),
+    lambda y, x: jnp.sin(y + x[0] * jnp.linspace(0, 1, len(y))),
+    lambda y, x: y - y.mean() * x[1],
+    lambda y, x: jax.nn.softmax(y) * len(y),
+    lambda y, x: jnp.cumsum(y) / len(y),
+    lambda y, x: jnp.diff(y, prepend=x[2]),
+    lambda y, x: jnp.roll(y, 3) * y[::-1],
+    lambda y, x: jnp.where(jnp.arange(len(y)) % 3 == 0, y, x[0]),
+    lambda y, x: y + x[jnp.arange(len(y)) % 3],
+    lambda y, x: jnp.tanh(y[:, None] * x) @ x,
+    lambda y, x: y.at[5].set(y.max()) + jnp.ones(len(y)),
+    lambda y, x: jnp.stack([y, y**2]).T @ x[:2] / (1 + y @ y) ** 0.5,
+    lambda y, x: jax.lax.cond(x[0] > 0, jnp.cos, jnp.tanh, y),
+    lambda y, x: jnp.interp(y, np.array([-1.0, 0, 1]), x),
+]
+
+
+@pytest.mark.parametrize("seed", range(*map(int, os.environ.get("PROGRAMS", "0:7").split(":"))))
+def test_generated_programs_along_data(seed, x64):
+    random = np.random.default_rng(seed)
+    data = random.normal(size=random.choice([600, 1024, 2053]))
+    chosen = [2 * seed % 14, (2 * seed + 1) % 14, *random.integers(14, size=2)]
+
+    def fun(x):
+        y = data * x[0] + x[1]
+        for number in chosen:
+            y = ALONG_DATA[number](y, x)
+        return jnp.mean(y**2)
+
+    points = random.normal(size=(5, 3))
+    expected = in_jax(jax.value_and_grad(fun), points)
+    for actual, wanted in zip(
+        fused(jax.value_and_grad(fun), points, form="rolled"), expected, strict=True
+    ):
+        np.testing.assert_allclose(actual, wanted, rtol=1e-8, atol=1e-10)

@@ -55,7 +55,7 @@ def _keeps(equation: core.JaxprEqn, inputs: list[tuple], result: tuple, length: 
     if name == "dot_general":
         (summed, _), _ = parameters["dimension_numbers"]
         return all(inputs[0][each] != length for each in summed)
-    if length not in inputs[0]:
+    if not inputs or length not in inputs[0]:
         return False
     own = inputs[0].index(length)
     if name == "reshape":
