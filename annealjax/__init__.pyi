@@ -11,7 +11,9 @@ from .engine.run import anneal as anneal
 from .engine.run import resume as resume
 from .methods import Annealer as Annealer
 from .methods import Dynamics as Dynamics
+from .methods import Exchange as Exchange
 from .methods import Knots as Knots
+from .methods import Resample as Resample
 from .methods import gle as gle
 from .methods import iagle as iagle
 from .methods import iaksa as iaksa
@@ -23,6 +25,8 @@ from .methods import ksa as ksa
 from .methods import sa as sa
 from .optimize.minimize import minimize as minimize
 from .problem.bounds import Bounds as Bounds
+from .sweeps.comparisons import paired_difference as paired_difference
+from .sweeps.comparisons import time_to_solution as time_to_solution
 from .sweeps.statistics import count_transitions as count_transitions
 from .sweeps.storage.loading import load as load
 from .sweeps.success import Success as Success

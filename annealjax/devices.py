@@ -1,9 +1,12 @@
 """The devices on which a run is placed."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import TypeVar
 
 import jax
+
+Result = TypeVar("Result")
 
 
 def local() -> tuple[jax.Device, ...]:
@@ -47,6 +50,17 @@ def at_compile_time() -> Iterator[None]:
     """Compute now, whatever transformation or mesh the caller is under."""
     with jax.core.eval_context(), without_mesh():
         yield
+
+
+def deferred(work: Callable[[], Result]) -> Callable[[], Result]:
+    """Work for compile time, in this thread's precision, whichever thread comes to need it."""
+    x64 = jax.enable_x64.value
+
+    def run() -> Result:
+        with jax.enable_x64(x64), at_compile_time():
+            return work()
+
+    return run
 
 
 @contextmanager

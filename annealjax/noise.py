@@ -17,6 +17,8 @@ from annealjax import checks, limits, polynomials
 
 Pairs = tuple[Array, Array]
 
+FOR_ACCEPTING, FOR_INTERACTING = 0, 1
+
 _ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
 # Threefry's authors know of no statistical flaw from 13 rounds on; 20 adds a margin.
 _KEY_ROUNDS, _NOISE_ROUNDS = 20, 13
@@ -73,6 +75,12 @@ def normal(key: Pairs, step: Array, index: Array, dtype: Any) -> Array:
     """A step's normals at these flat indices, each computed alone so that it needs no storage."""
     words = threefry(key, step.astype(np.uint32), index >> np.uint32(1), _NOISE_ROUNDS)
     return jnp.where(index & np.uint32(1) == 0, *box_muller(*words, np.dtype(dtype)))
+
+
+def uniform(key: Pairs, step: Array, purpose: int, dtype: np.dtype) -> Array:
+    """A step's number strictly between 0 and 1, from a counter that no normal uses."""
+    word, _ = threefry(key, step.astype(np.uint32), np.uint32(2**32 - 1 - purpose), _NOISE_ROUNDS)
+    return _signed(word >> np.uint32(9)).astype(dtype) * 2.0**-23 + 2.0**-24
 
 
 def random_words(key: Pairs, step: Array, size: int) -> Pairs:

@@ -75,6 +75,17 @@ class Traced(eqx.Module):
         shaped = [jax.ShapeDtypeStruct(x.shape, x.dtype, weak_type=x.weak_type) for x in types]
         return jax.tree.unflatten(self.program.out_tree, shaped)
 
+    def reads(self, leaf: int) -> bool:
+        """Whether its results depend on a leaf of its arguments, by that leaf's index."""
+        jaxpr = self.program.jaxpr
+        needed, wanted = (
+            jaxprs.needed_for(jaxpr.eqns, jaxpr.outvars),
+            jaxpr.invars[len(self.data) :][leaf],
+        )
+        return any(
+            x is wanted for x in [*jaxpr.outvars, *(x for each in needed for x in each.invars)]
+        )
+
     @property
     def has_custom_derivatives(self) -> bool:
         """Whether differentiating runs rules that the fingerprint cannot see."""

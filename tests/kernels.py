@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from annealjax.compiler.llvm.cpu.kernel import CpuKernel
+from annealjax.compiler.llvm.cpu.kernel import CpuKernel, Form
 from annealjax.compiler.llvm.cpu.processor import host
 from annealjax.compiler.llvm.gpu.layout import Layout
 from annealjax.loops import cpu
@@ -43,9 +43,11 @@ FORMS = {
 
 
 def on_cpu(rolled, processor=None):
+    form = Form.ROLLED if rolled else Form.UNROLLED
+
     @functools.cache
     def kernel(loop):
-        return CpuKernel(loop.source.buffers, lambda: loop.source, rolled, processor or host())
+        return CpuKernel(loop.source.buffers, lambda: loop.source, form, processor or host())
 
     return mock.patch.object(cpu, "kernel", kernel)
 

@@ -73,7 +73,11 @@ def _row(cell: dict[Any, Any], digits: dict[str, int]) -> dict[str, str]:
             row["success (95%)"] = (
                 f"{value:.2f} ({cell['success_low']:.2f}-{cell['success_high']:.2f})"
             )
-        elif name not in ("success_low", "success_high", "median_value"):
+        elif name == "time_to_solution":
+            row["time to solution"] = (
+                f"{value:.2g} ({cell['time_low']:.2g}-{cell['time_high']:.2g})"
+            )
+        elif name not in ("success_low", "success_high", "median_value", *summary.TIMES):
             heading = name.removesuffix("_value").replace("median_", "median ")
             row[heading] = (
                 f"{value:.{digits.get(name, 4)}g}" if isinstance(value, float) else str(value)

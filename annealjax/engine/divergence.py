@@ -113,7 +113,8 @@ class Budget(NamedTuple):
 
     def _supply(self, point: Point, lowest: Array, temperature: Array) -> Array:
         variables = sum(leaf.size for leaf in jax.tree.leaves((point.position, point.state)))
-        return self.start_energy - lowest + variables * temperature
+        # A point that came from another replica may lie above both its start and this one's best.
+        return _larger(self.start_energy - lowest, 0) + variables * temperature
 
     def _counted(self, dynamics: Dynamics, force: Force, move: Move) -> Array | None:
         count, factor = self.unstable_bounces, jnp.asarray(force.factor, move.end.value.dtype)

@@ -11,18 +11,19 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax import checks, devices, limits, noise
-from annealjax.engine import starts
+from annealjax.engine import groups, starts
 from annealjax.engine.problem import Problem, simulation_of, state_at_rest
 from annealjax.engine.record import Record, shaped_state
 from annealjax.engine.replica import AnnealingSchedule, Replica, Simulation, body
 from annealjax.loops import choice, jitted, operation
-from annealjax.loops.cells import PerCell, at_cell, lanes_first
+from annealjax.loops.cells import PerCell, at_cell, lanes_first, over_lanes, repeated
 from annealjax.loops.executors.base import Recording
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Loop, Operands
 from annealjax.methods import Annealer
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
+from annealjax.tracing import Traced
 
 # A replica holds at least a position, a gradient and a best position, before and after a run.
 _LEAST_VECTORS = 6
@@ -90,7 +91,7 @@ class Ensemble:
         return ensemble
 
     def _compile_for(self, backend: str) -> None:
-        job = Job(self.loop, range(0), backend, self.cells)
+        job = Job(self.loop, range(0), backend, self._loop_cells)
         job.compile(self.lanes, self._operands(self.simulation, self.replicas).schedule)
 
     @property
@@ -101,7 +102,14 @@ class Ensemble:
     @property
     def loop(self) -> Loop:
         """The step, traced once for all ensembles of these shapes."""
-        return Loop.of(body(self.layout.dtype), self._operands(self.simulation, self.replicas))
+        return self._loop_for(self._operands(self.simulation, self.replicas))
+
+    def _loop_for(self, operands: Operands) -> Loop:
+        return Loop.of(body(self.layout.dtype, self.simulation.annealer.interaction), operands)
+
+    @property
+    def _loop_cells(self) -> int:
+        return self.cells * self.simulation.annealer.rungs
 
     def lane_bytes(self, last_step: int) -> int:
         """The size of one lane's state, and of its trace up to a step."""
@@ -127,10 +135,10 @@ class Ensemble:
         self._check_trace(steps)
         span = range(self.step, self.step + steps)
         operands = self._operands(*self._with_tail_before(span.stop))
-        loop = Loop.of(body(self.layout.dtype), operands)
+        loop = self._loop_for(operands)
         points = self.record.trace_steps(span.start + 1, span.stop)
-        recording = Recording(points, self.record.most_points(loop.window(self.cells)))
-        job = Job(loop, span, backend, self.cells, recording)
+        recording = Recording(points, self.record.most_points(loop.window(self._loop_cells)))
+        job = Job(loop, span, backend, self._loop_cells, recording)
         if traced := checks.is_traced(operands) or checks.is_staging():
             outcome = operation.run_traced(job, operands)
         else:
@@ -155,8 +163,14 @@ class Ensemble:
         return choice.choose(backend, self.loop, lanes)
 
     def _operands(self, simulation: Simulation, replicas: Replica) -> Operands:
-        for_snapshots = simulation.recorder.takes_snapshots
-        schedule = AnnealingSchedule(simulation.annealer, self.layout.dimension, for_snapshots)
+        rung, annealer = None, simulation.annealer
+        if annealer.rungs > 1:
+            rung = PerCell(groups.rung_of_cell(annealer.rungs, self.cells))
+            simulation = repeated(simulation, annealer.rungs)
+        for_snapshots = simulation.recorder.takes_snapshots and annealer.interaction is None
+        schedule = AnnealingSchedule(
+            simulation.annealer, self.layout.dimension, for_snapshots, rung
+        )
         return Operands(replicas, simulation, schedule)
 
     def _check_steps(self, steps: int) -> None:
@@ -166,6 +180,8 @@ class Ensemble:
         tail = self.record.tail_mean
         if tail is not None and tail > steps and self.step + steps != self.end:
             raise ValueError(f"tail_mean is {tail}, which is more than the {steps} steps to take")
+        if (self.record.burn_in or 0) >= self.step + steps != self.end:
+            raise ValueError(f"burn_in is {self.record.burn_in}, which leaves no steps to average")
 
     def _check_trace(self, steps: int) -> None:
         if self.record.trace:
@@ -193,6 +209,8 @@ class Ensemble:
         replicas, shaped = lanes_first(self.replicas), self.layout.moving_part
         point, tally = replicas.point, replicas.tally
         total: Any = tally.tail_sum
+        averaged = self.layout.dtype.type(max(self.step - (self.record.burn_in or 0), 1))
+        accepted, interaction = replicas.accepted, self.simulation.annealer.interaction
         return {
             "position": shaped(point.position),
             "value": point.value,
@@ -204,7 +222,32 @@ class Ensemble:
             "tail_mean": None if total is None else shaped(total / self.record.tail_mean),
             "first_hit": tally.first_hit,
             "trace": lanes_first(self.trace),
+            "average": jax.tree.map(lambda leaf: leaf / averaged, tally.total),
+            "acceptance_rate": jax.tree.map(
+                lambda n: n.astype(np.float32) / max(self.step, 1), accepted
+            ),
+            **(
+                groups.results(interaction, replicas.ledger or {}, self.cells)
+                if interaction
+                else {}
+            ),
         }
+
+    def holds(self, condition: Traced) -> Any:
+        """For each lane, whether a function of its snapshot is true now."""
+        inputs = self.simulation, self.replicas, condition, np.int32(self.step)
+        return jitted.call(_holds, inputs, self.cells)
+
+
+def _holds(inputs: tuple[Simulation, Replica, Traced, Any], cells: int) -> jax.Array:
+    simulation, replicas, condition, step = inputs
+    cell_of_lane = jnp.arange(len(replicas.best_value), dtype=np.int32) % cells
+    return over_lanes(
+        lambda own, replica: condition(own.snapshot(replica, step)),
+        simulation,
+        cell_of_lane,
+        replicas,
+    )
 
 
 def _starts(
@@ -216,7 +259,7 @@ def _starts(
     numbers: Sequence[int] | np.ndarray | None,
 ) -> starts.Starts:
     words = noise.key_words(problem.key)
-    replicas = starts.replica_count(layout, problem.init, problem.replicas)
+    replicas = starts.replica_count(layout, problem.init, problem.replicas, annealer.group_size)
     _check_size(layout, cells.size * (replicas if numbers is None else len(numbers)))
     numbers = np.asarray(np.arange(replicas) if numbers is None else numbers, np.uint32)
     position = starts.positions(layout, problem.x0, problem.init, replicas, numbers, words)

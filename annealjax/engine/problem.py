@@ -11,7 +11,7 @@ from annealjax.engine import user_parts
 from annealjax.engine.record import Record, Recorder, Snapshot
 from annealjax.engine.replica import Simulation
 from annealjax.loops import cells
-from annealjax.methods import Annealer
+from annealjax.methods import Annealer, Interaction
 from annealjax.problem.bounds import Walls
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
@@ -38,6 +38,14 @@ def check_annealer(annealer: Any) -> None:
         raise TypeError(f"annealer must be built by a method, as in aj.ksa(...); got {annealer!r}")
 
 
+def interacting(annealer: Annealer, interaction: Interaction | None) -> Annealer:
+    """The annealer that an entry point was given, with any interaction that it was given too."""
+    check_annealer(annealer)
+    if interaction is None:
+        return annealer
+    return Annealer(annealer.dynamics, annealer.cooling, annealer.landscape, interaction)
+
+
 def simulation_of(
     problem: Problem, annealer: Annealer, layout: Layout, record: Record
 ) -> Simulation:
@@ -49,7 +57,7 @@ def simulation_of(
         annealer,
         Objective.of(problem.fun, layout, problem.args).precomputed(),
         None if problem.bounds is None else Walls.of(problem.bounds, layout),
-        Recorder.of(record, layout, lambda: _example_snapshot(annealer, layout)),
+        Recorder.of(record, layout, lambda: example_snapshot(annealer, layout)),
     )
 
 
@@ -63,7 +71,9 @@ def _initial_state(annealer: Annealer, position: jax.Array) -> dict[str, Any]:
     return cells.at_cell(annealer, 0).dynamics.init(position)
 
 
-def _example_snapshot(annealer: Annealer, layout: Layout) -> Snapshot:
+def example_snapshot(annealer: Annealer, layout: Layout) -> Snapshot:
+    """The shapes of a snapshot with flat positions."""
+
     def shaped(dtype: Any, *shape: int) -> Any:
         return jax.ShapeDtypeStruct(shape, dtype)
 

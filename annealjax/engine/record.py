@@ -1,4 +1,4 @@
-"""What a run keeps beyond its final and best points: a tail mean, a first hit and a trace."""
+"""What a run keeps beyond its final and best points: means, a first hit and a trace."""
 
 import dataclasses
 import numbers
@@ -57,6 +57,8 @@ class Record:
             `Snapshot`, or True for the position, the value and the dynamics' variables.
         every: Trace at step 0 and every multiple of this; 1 unless given.
         at: Trace at just these steps instead.
+        average: What to average over the steps, given as for `trace`.
+        burn_in: Leave so many first steps out of that average.
     """
 
     tail_mean: int | None = None
@@ -64,11 +66,17 @@ class Record:
     trace: Callable[[Snapshot], Any] | str | Sequence[str] | bool = False
     every: int | None = None
     at: Sequence[int] | None = None
+    average: Callable[[Snapshot], Any] | str | Sequence[str] | None = None
+    burn_in: int | None = None
 
     def __post_init__(self) -> None:
         for name in ("tail_mean", "every"):
             if getattr(self, name) is not None:
                 object.__setattr__(self, name, checks.count(name, getattr(self, name)))
+        if self.burn_in is not None:
+            object.__setattr__(self, "burn_in", checks.count("burn_in", self.burn_in, 0))
+            if not self.average:
+                raise ValueError("burn_in belongs to an average: also give one, as average='value'")
         if self.at is not None:
             steps = {checks.count("each step of at", step, 0) for step in np.ravel(self.at)}
             object.__setattr__(self, "at", tuple(sorted(steps)))
@@ -107,11 +115,13 @@ class Record:
 
 
 class Tally(NamedTuple):
-    """One replica's running records. The tail's sum carries its own rounding error."""
+    """One replica's running records. Each sum carries its own rounding error."""
 
     tail_sum: Array | None = None
     tail_error: Array | None = None
     first_hit: Array | None = None
+    total: Any = None
+    total_error: Any = None
 
 
 class Recorder(eqx.Module):
@@ -120,47 +130,70 @@ class Recorder(eqx.Module):
     tail_start: Any
     condition: tracing.Traced | None
     observation: tracing.Traced | None
+    burn_in: Any
+    term: tracing.Traced | None
 
     @classmethod
     def of(cls, record: Record, layout: Layout, example: Callable[[], Snapshot]) -> "Recorder":
         """Trace the record's functions on snapshots shaped like `example()`."""
 
         def traced(name: str, function: Callable[[Snapshot], Any]) -> tracing.Traced:
-            flat = example()
-            program = tracing.trace(name, lambda flat: function(_shaped(flat, layout)), flat)
-            indices.check(name, program, flat)
-            return program
+            return on_flat_snapshots(name, function, layout, example())
+
+        def term(snapshot: Snapshot) -> Any:
+            observed = _observation("average", record.average)(snapshot)
+            return jax.tree.map(lambda leaf: jnp.asarray(leaf, layout.dtype), observed)
 
         hit = record.first_hit
         return cls(
             None if record.tail_mean is None else np.zeros((), np.int32),
-            None if hit is None else traced("first_hit", _condition(hit, layout.dtype)),
-            traced("trace", _observation(record.trace)) if record.trace else None,
+            None if hit is None else traced("first_hit", _hit(hit, layout.dtype)),
+            traced("trace", _observation("trace", record.trace)) if record.trace else None,
+            np.asarray(record.burn_in or 0, np.int32) if record.average else None,
+            traced("average", term) if record.average else None,
         )
 
     @property
     def takes_snapshots(self) -> bool:
         """Whether any function of the user's is called at each step."""
-        return self.condition is not None or self.observation is not None
+        return any(each is not None for each in (self.condition, self.observation, self.term))
 
     def start(self, snapshot: Snapshot) -> Tally:
         """The records of a replica that has not moved yet."""
         zeros = None if self.tail_start is None else jnp.zeros_like(snapshot.position)
-        return Tally(zeros, zeros, self._first_hit(jnp.int32(-1), snapshot))
+        total = self.term and jax.tree.map(jnp.zeros_like, self.term.shapes)
+        return Tally(zeros, zeros, self._first_hit(jnp.int32(-1), snapshot), total, total)
 
     def update(self, tally: Tally, snapshot: Snapshot) -> Tally:
         """The records after one more step."""
-        total, error, first_hit = tally
-        if self.tail_start is not None and total is not None and error is not None:
-            term = jnp.where(snapshot.step > self.tail_start, snapshot.position, 0) - error
-            total, error = total + term, ((total + term) - total) - term
-        return Tally(total, error, self._first_hit(first_hit, snapshot))
+        tail, totals = tally[:2], tally[3:]
+        if self.tail_start is not None:
+            tail = _added(*tail, snapshot.position, snapshot.step > self.tail_start)
+        if self.term is not None:
+            totals = _added(*totals, self.term(snapshot), snapshot.step > self.burn_in)
+        return Tally(*tail, self._first_hit(tally.first_hit, snapshot), *totals)
 
     def _first_hit(self, previous: Any, snapshot: Snapshot) -> Array | None:
         if self.condition is None:
             return None
         hit = (previous < 0) & ~snapshot.diverged & self.condition(snapshot)
         return jnp.where(hit, snapshot.step, previous)
+
+
+def _added(totals: Any, errors: Any, values: Any, counts: Array) -> tuple[Any, Any]:
+    """Kahan's sum, on pytrees."""
+    terms = jax.tree.map(lambda value, error: jnp.where(counts, value, 0) - error, values, errors)
+    sums = jax.tree.map(jnp.add, totals, terms)
+    return sums, jax.tree.map(lambda new, old, term: (new - old) - term, sums, totals, terms)
+
+
+def on_flat_snapshots(
+    name: str, function: Callable[[Snapshot], Any], layout: Layout, example: Snapshot
+) -> tracing.Traced:
+    """A user's function of a snapshot, traced for ones whose positions are flat."""
+    program = tracing.trace(name, lambda flat: function(_shaped(flat, layout)), example)
+    indices.check(name, program, example)
+    return program
 
 
 def shaped_state(state: dict[str, Any], layout: Layout) -> dict[str, Any]:
@@ -179,22 +212,27 @@ def _shaped(flat: Snapshot, layout: Layout) -> Snapshot:
     )
 
 
-def _condition(first_hit: Any, dtype: np.dtype) -> Callable[[Snapshot], Array]:
-    if not callable(first_hit):
-        # As an array with an axis, the level is data of the program and never recompiles it.
-        level = checks.finite("first_hit", first_hit).astype(dtype).reshape(1)
-        return lambda snapshot: (snapshot.value[None] <= level)[0]
+def _hit(first_hit: Any, dtype: np.dtype) -> Callable[[Snapshot], Array]:
+    if callable(first_hit):
+        return as_condition("first_hit", first_hit)
+    # As an array with an axis, the level is data of the program and never recompiles it.
+    level = checks.finite("first_hit", first_hit).astype(dtype).reshape(1)
+    return lambda snapshot: (snapshot.value[None] <= level)[0]
+
+
+def as_condition(name: str, function: Callable[[Snapshot], Any]) -> Callable[[Snapshot], Array]:
+    """A user's function, which must say yes or no."""
 
     def condition(snapshot: Snapshot) -> Array:
-        holds = jnp.asarray(first_hit(snapshot))
+        holds = jnp.asarray(function(snapshot))
         if holds.shape or holds.dtype != bool:
-            raise TypeError(f"first_hit must return one bool, got {jax.typeof(holds).str_short()}")
+            raise TypeError(f"{name} must return one bool, got {jax.typeof(holds).str_short()}")
         return holds
 
     return condition
 
 
-def _observation(trace: Any) -> Callable[[Snapshot], Any]:
+def _observation(keyword: str, trace: Any) -> Callable[[Snapshot], Any]:
     def observe(snapshot: Snapshot) -> Any:
         if callable(trace):
             return trace(snapshot)
@@ -204,7 +242,8 @@ def _observation(trace: Any) -> Callable[[Snapshot], Any]:
         return {name: snapshot.field(name) for name in names}
 
     if isinstance(trace, numbers.Number) and trace is not True:
-        raise TypeError(f"trace says what to trace, not how often: try trace=True, every={trace}")
+        hint = f"trace=True, every={trace}" if keyword == "trace" else "average='value'"
+        raise TypeError(f"{keyword} says what to {keyword}, not how often: try {hint}")
     return lambda snapshot: jax.tree.map(
         _storable, eqx.filter(observe(snapshot), eqx.is_array_like)
     )

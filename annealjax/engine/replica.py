@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -11,14 +11,19 @@ import numpy as np
 from jax import Array
 
 from annealjax import noise
+from annealjax.engine import groups, metropolis
 from annealjax.engine.divergence import Budget, Move, Point
 from annealjax.engine.record import Recorder, Snapshot, Tally
+from annealjax.loops.cells import PerCell
 from annealjax.loops.loop import Body, Noise
 from annealjax.loops.table import Row
 from annealjax.methods import Constant, Logarithmic
 from annealjax.methods.annealer import Annealer, AnnealerState, Coefficients
+from annealjax.methods.interactions import Interaction, Ledger
 from annealjax.problem.bounds import Walls, bounce
 from annealjax.problem.objective import Objective
+
+Tree = TypeVar("Tree")
 
 
 class Replica(NamedTuple):
@@ -34,6 +39,11 @@ class Replica(NamedTuple):
     budget: Budget
     key: tuple[Array, Array]
     tally: Tally
+    accepted: Array | None = None
+    """How many steps Metropolis's rule has accepted."""
+    temperature: Array | None = None
+    """Under an interaction, that of the last step which the point took."""
+    ledger: Ledger | None = None
 
     def is_sound(self) -> Array:
         """Whether it has not diverged."""
@@ -48,6 +58,9 @@ class Proposal(NamedTuple):
     move: Move
     is_taken: Array
     """If not, the replica stayed where it was."""
+    displacement: Array
+    state: AnnealerState
+    """Both are as the dynamics gave them, before any bounce."""
 
 
 class StepValues(NamedTuple):
@@ -65,11 +78,12 @@ class AnnealingSchedule:
     annealer: Annealer
     dimension: int = dataclasses.field(metadata={"static": True})
     for_snapshots: bool = dataclasses.field(metadata={"static": True})
+    rung: PerCell | None = None
 
     def at(self, step: Array) -> StepValues:
         """One cell's values at one step."""
         after = self.annealer.temperature(step + 1) if self.for_snapshots else None
-        return StepValues(self.annealer.coefficients(step, self.dimension), after)
+        return StepValues(self.annealer.coefficients(step, self.dimension, self.rung), after)
 
     def check(self, table: StepValues, used: slice) -> None:
         """A user's schedule can only be checked as its values are computed."""
@@ -86,7 +100,9 @@ class Simulation(eqx.Module):
     walls: Walls | None
     recorder: Recorder
 
-    def start(self, key: tuple[Array, Array], position: Array, given: dict[str, Array]) -> Replica:
+    def start(
+        self, key: tuple[Array, Array], position: Array, given: dict[str, Array], number: Array
+    ) -> Replica:
         """A replica before its first step. One whose start is not finite diverges at step 0."""
         position = position if self.walls is None else self.walls.clip(position)
         value, gradient = self.evaluate(position)
@@ -104,8 +120,15 @@ class Simulation(eqx.Module):
             budget=Budget.at_start(self.annealer, point, self.walls is not None),
             key=key,
             tally=Tally(),
+            accepted=jnp.int32(0) if self.annealer.dynamics.is_adjusted else None,
         )
-        return replica._replace(tally=self.recorder.start(self.first_snapshot(replica)))
+        if interaction := self.annealer.interaction:
+            member = (number % interaction.size).astype(np.int32)
+            temperature = self.annealer.felt_temperature(np.int32(-1), member).astype(value.dtype)
+            replica = replica._replace(
+                temperature=temperature, ledger=interaction.init(member, value.dtype)
+            )
+        return replica._replace(tally=self.recorder.start(self.snapshot(replica, jnp.int32(0))))
 
     def random_words(self, row: Row[StepValues], replica: Replica) -> noise.Pairs:
         """The random bits behind the replica's noise at a step."""
@@ -114,46 +137,74 @@ class Simulation(eqx.Module):
 
     def step(self, row: Row[StepValues], replica: Replica, draw: noise.Pairs) -> Replica:
         """Move, evaluate, and keep the new point if it is sound. `draw` is this step's noise."""
-        running = replica.is_sound()
-        point, residual, move, is_taken = self.propose(row, replica, draw, running)
-        temperature, best = row.values.coefficients.temperature, replica.best_value
-        budget = replica.budget.after(self.annealer, temperature, move, best)
-        sound = is_taken & budget.covers(self.annealer, row.step, move, best)
-        better = sound & (point.value < replica.best_value)
+        proposal = self.propose(row, replica, draw)
+        judge = self._adjusted if self.annealer.dynamics.is_adjusted else self._unless_diverged
+        (replica, has_moved), point = judge(row, replica, proposal), proposal.point
+        better = has_moved & (point.value < replica.best_value)
         replica = replica._replace(
-            # Nothing uses the gradient or the residual of a replica that has stopped.
-            point=_where(sound, point, replica.point)._replace(gradient=point.gradient),
-            residual=residual,
             best_position=jnp.where(better, point.position, replica.best_position),
             best_value=jnp.where(better, point.value, replica.best_value),
-            diverged_step=jnp.where(running & ~sound, row.step + 1, replica.diverged_step),
-            budget=budget,
+            temperature=row.values.coefficients.temperature if self.annealer.interaction else None,
         )
         tally = self.recorder.update(replica.tally, snapshot_after(row, replica))
         return replica._replace(tally=tally)
 
-    def propose(
-        self, row: Row[StepValues], replica: Replica, draw: noise.Pairs, running: Array
-    ) -> Proposal:
+    def _unless_diverged(
+        self, row: Row[StepValues], replica: Replica, proposal: Proposal
+    ) -> tuple[Replica, Array]:
+        point, move, best = proposal.point, proposal.move, replica.best_value
+        temperature = row.values.coefficients.temperature
+        budget = replica.budget.after(self.annealer, temperature, move, best)
+        sound = proposal.is_taken & budget.covers(self.annealer, row.step, move, best)
+        stops = replica.is_sound() & ~sound
+        return replica._replace(
+            # Nothing uses the gradient or the residual of a replica that has stopped.
+            point=_where(sound, point, replica.point)._replace(gradient=point.gradient),
+            residual=proposal.residual,
+            diverged_step=jnp.where(stops, row.step + 1, replica.diverged_step),
+            budget=budget,
+        ), sound
+
+    def _adjusted(
+        self, row: Row[StepValues], replica: Replica, proposal: Proposal
+    ) -> tuple[Replica, Array]:
+        """A step that would blow up is rejected like any other."""
+        dynamics, origin, end = self.annealer.dynamics, replica.point, proposal.point
+        leaving = arriving = proposal.displacement
+        if self.walls is not None:
+            arriving *= self.walls.reflect(origin.position + (leaving + replica.residual))[1]
+        work = metropolis.work(dynamics, origin, end, leaving, arriving)
+        uniform = noise.uniform(replica.key, row.step, noise.FOR_ACCEPTING, work.dtype)
+        allowed = -row.values.coefficients.temperature * jnp.log(uniform)
+        accepts = proposal.is_taken & (work + 0 * work <= allowed)
+        point = metropolis.settled(dynamics, origin, end, proposal.state.dynamics, accepts)
+        return replica._replace(
+            point=point._replace(state=_where(replica.is_sound(), point.state, origin.state)),
+            residual=jnp.where(accepts, proposal.residual, replica.residual),
+            accepted=jax.tree.map(lambda count: count + accepts, replica.accepted),
+        ), accepts
+
+    def propose(self, row: Row[StepValues], replica: Replica, draw: noise.Pairs) -> Proposal:
         """The next point."""
-        position, value, gradient, state = replica.point
-        normals = noise.interleave(draw, self.annealer.dynamics.noise_shape(position.shape))
-        displacement, state = self.annealer.step(
-            row.values.coefficients, state, value, gradient, normals
-        )
+        (position, value, gradient, state), annealer = replica.point, self.annealer
+        coefficients = row.values.coefficients
+        if replica.temperature is not None:
+            state = annealer.reheated(coefficients, state, value, gradient, replica.temperature)
+        normals = noise.interleave(draw, annealer.dynamics.noise_shape(position.shape))
+        displacement, state = annealer.step(coefficients, state, value, gradient, normals)
         # Kahan's sum, so that steps below the spacing of floats add up.
         owed = displacement + replica.residual
         target = position + owed
         residual = jax.lax.stop_gradient(owed - (target - position))
         # The objective never sees a runaway position, which could be slow or out of bounds.
-        is_taken = running & jnp.isfinite(target.sum())
-        reached, state = bounce(
-            self.walls, self.annealer, jnp.where(is_taken, target, position), state
+        is_taken = replica.is_sound() & jnp.isfinite(target.sum())
+        reached, arrived = bounce(
+            self.walls, annealer, jnp.where(is_taken, target, position), state
         )
-        point = self._point_at(reached, state, replica.point)
+        point = self._point_at(reached, arrived, replica.point)
         bounced = None if self.walls is None else reached != target
         move = Move.of(replica.point, point, displacement, bounced)
-        return Proposal(point, residual, move, is_taken)
+        return Proposal(point, residual, move, is_taken, displacement, state)
 
     def _point_at(self, position: Array, state: AnnealerState, last: Point) -> Point:
         value, gradient = self.evaluate(position)
@@ -168,9 +219,8 @@ class Simulation(eqx.Module):
         value, gradient = self.objective.value_and_gradient(position)
         return value, gradient if self.walls is None else self.walls.free(gradient)
 
-    def first_snapshot(self, replica: Replica) -> Snapshot:
-        """A replica at step 0."""
-        step = jnp.int32(0)
+    def snapshot(self, replica: Replica, step: Array) -> Snapshot:
+        """A replica that has taken so many steps."""
         return _snapshot(replica, step, self.annealer.temperature(step))
 
     def observe(self, row: Row[StepValues], replica: Replica) -> Any:
@@ -179,10 +229,13 @@ class Simulation(eqx.Module):
         return observation and observation(snapshot_after(row, replica))
 
 
-def body(dtype: np.dtype) -> Body[Simulation, Replica]:
+def body(dtype: np.dtype, interaction: Interaction | None) -> Body[Simulation, Replica]:
     """Annealing in this precision, as a loop's body."""
-    normals = Noise(Simulation.random_words, dtype)
-    return Body(Simulation.step, normals, Simulation.observe, Replica.is_sound)
+    normals, own = (
+        Noise(Simulation.random_words, dtype),
+        groups.of(interaction) if interaction else None,
+    )
+    return Body(Simulation.step, normals, Simulation.observe, Replica.is_sound, groups=own)
 
 
 def snapshot_after(row: Row[StepValues], replica: Replica) -> Snapshot:
@@ -194,7 +247,7 @@ def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
     point = replica.point
     return Snapshot(
         step,
-        temperature,
+        temperature if replica.temperature is None else replica.temperature,
         point.position,
         point.value,
         replica.best_position,
@@ -204,5 +257,5 @@ def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
     )
 
 
-def _where(condition: Array, new: Point, old: Point) -> Point:
+def _where(condition: Array, new: Tree, old: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

@@ -12,10 +12,10 @@ from jax import Array
 
 from annealjax import checks
 from annealjax.engine.ensemble import Ensemble
-from annealjax.engine.problem import Problem
+from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
 from annealjax.loops import choice
-from annealjax.methods import Annealer
+from annealjax.methods import Annealer, Interaction, interactions
 from annealjax.progress import Progress
 
 
@@ -30,6 +30,17 @@ class Run(eqx.Module):
         tail_mean: The mean position over the last steps, if recorded.
         first_hit: The first step at which the condition held, or -1, if recorded.
         trace: The traced values, with an axis for `trace_steps` after the replica's, if recorded.
+        average: The mean over the steps of what `Record.average` names.
+        acceptance_rate: Under `metropolis=True`, the share of steps that were accepted.
+
+    An interaction adds arrays whose leading axis is the group.
+
+    Attributes:
+        log_partition: ln Z at the last temperature less ln Z at the first, from `Resample`.
+        effective_size: The least (Σw)²/Σw² of the weights w at any resampling.
+        families: How many of the first replicas still have descendants.
+        swap_rate: For each rung of an `Exchange` but the last, how often it swapped with the next.
+        round_trips: How often a point went from the coldest rung to the hottest and back.
     """
 
     position: Any
@@ -42,12 +53,21 @@ class Run(eqx.Module):
     tail_mean: Any
     first_hit: Array | None
     trace: Any
+    average: Any
+    acceptance_rate: Array | None
     ensemble: Ensemble = eqx.field(repr=False)
+    log_partition: Array | None = None
+    effective_size: Array | None = None
+    families: Array | None = None
+    swap_rate: Array | None = None
+    round_trips: Array | None = None
 
     @classmethod
     def of(cls, ensemble: Ensemble) -> "Run":
         """An ensemble as users see it."""
-        fields = ensemble.results()
+        fields, size = ensemble.results(), ensemble.simulation.annealer.group_size
+        for name in fields.keys() & interactions.RESULTS:
+            fields[name] = interactions.for_each_group(name, fields[name], size)
         fields = fields if checks.is_traced(fields) else jax.device_put(fields)
         for name in ("position", "best_position", "tail_mean"):
             fields[name] = None if fields[name] is None else ensemble.layout.whole(fields[name])
@@ -104,10 +124,11 @@ def anneal(
     state: Mapping[str, Any] | None = None,
     bounds: Any = None,
     record: Record | Mapping[str, Any] | None = None,
+    interaction: Interaction | None = None,
     backend: str = "auto",
     progress: bool | None = None,
 ) -> Run:
-    """Anneal an ensemble of independent replicas on `fun`.
+    """Anneal an ensemble of replicas on `fun`.
 
     Its derivatives follow each trajectory, and miss replicas changing wells. For the slope of an
     ensemble's mean, use `sensitivity` or `expectation`.
@@ -117,19 +138,21 @@ def anneal(
         x0: One position. It sets the shape and the precision, and is every replica's start.
         annealer: A method with its hyperparameters, such as `aj.gle(step_size=0.02, energy=1)`.
         steps: How many steps to take.
-        replicas: How many replicas; 1, or the size of an `init` batch, unless given.
+        replicas: How many replicas; 1, one group, or the size of an `init` batch, unless given.
         key: An integer seed or a JAX key.
         args: More arguments for `fun`. New values do not recompile.
         init: A start for each replica: a function `key -> position`, or a batch of positions.
         state: Starting values for the dynamics' "velocity" or "memory", in place of zero.
         bounds: Reflecting walls: (low, high) pairs as in scipy, or a `Bounds`.
-        record: A `Record`, or a dict of its keywords, for a tail mean, first hit or trace.
+        record: A `Record`, or a dict of its keywords, for means, a first hit or a trace.
+        interaction: A `Resample` or an `Exchange`. Without one, the replicas are independent.
         backend: "fused", "scan", or "auto" to fuse when that is possible and worth it.
         progress: Whether to show a progress bar; by default, for long runs on a terminal.
     """
     steps, backend = checks.count("steps", steps), checks.choice("backend", backend, choice.NAMES)
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    return _run(Ensemble.start(problem, annealer, backend=backend), steps, backend, progress)
+    ensemble = Ensemble.start(problem, interacting(annealer, interaction), backend=backend)
+    return _run(ensemble, steps, backend, progress)
 
 
 def resume(run: Run, *, steps: int, progress: bool | None = None) -> Run:
@@ -142,6 +165,7 @@ def _run(ensemble: Ensemble, steps: int, backend: str, show: bool | None) -> Run
         ensemble = ensemble.advance(steps, backend, progress)
     run = Run.of(ensemble)
     warn_if_all_diverged(run.diverged, stacklevel=3)
+    warn_if_all_rejected(run.acceptance_rate, stacklevel=3)
     return run
 
 
@@ -149,4 +173,11 @@ def warn_if_all_diverged(diverged: Array | np.ndarray, stacklevel: int) -> None:
     """Say so if replicas ran and none is sound. `stacklevel` counts from the caller."""
     if not checks.is_traced(diverged) and diverged.size and np.asarray(diverged).all():
         message = "every replica diverged, so the run failed; try a smaller step_size"
+        warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)
+
+
+def warn_if_all_rejected(rates: Array | np.ndarray | None, stacklevel: int) -> None:
+    """Under Metropolis's rule, too long a step freezes the replicas and does not blow them up."""
+    if rates is not None and not checks.is_traced(rates) and (np.asarray(rates) == 0).all():
+        message = "every step was rejected, so no replica moved; try a smaller step_size"
         warnings.warn(message, RuntimeWarning, stacklevel=stacklevel + 1)

@@ -29,12 +29,14 @@ class Starts(NamedTuple):
     """Flat. Like the position, each has a leading axis of 1, or of an entry for each replica."""
 
 
-def replica_count(layout: Layout, init: Any, replicas: Any) -> int:
-    """The number of replicas: as given, or the size of an `init` batch, or 1."""
+def replica_count(layout: Layout, init: Any, replicas: Any, group: int = 1) -> int:
+    """The number of replicas: as given, or the size of an `init` batch, or one group."""
     if replicas is None:
-        replicas = layout.batch_size(init) if layout.is_batch(init) else 1
+        replicas = layout.batch_size(init) if layout.is_batch(init) else group
     count = checks.count("replicas", replicas)
     limits.check_count("replicas", count)
+    if count % group:
+        raise ValueError(f"replicas must be a multiple of the group size {group:,}, got {count:,}")
     return count
 
 
@@ -88,16 +90,17 @@ def begin(starts: Starts, cell_count: int) -> tuple[Replica, Any]:
         given = starts.position, starts.state
         position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], given)
         key = noise.replica_key(starts.words, starts.numbers[replica], stream)
-        started = masked_jvp.masked(_start, Replica.is_sound)((simulation, key, position, state))
+        inputs = simulation, key, position, state, replica
+        started = masked_jvp.masked(_start, Replica.is_sound)(inputs)
         observation = simulation.recorder.observation
-        return started, observation and observation(simulation.first_snapshot(started))
+        return started, observation and observation(simulation.snapshot(started, jnp.int32(0)))
 
     lanes = jnp.arange(len(starts.numbers) * cell_count, dtype=np.int32)
     shared = starts.simulation, starts.streams
     return cells.over_lanes(one_lane, shared, lanes % cell_count, lanes // cell_count)
 
 
-def _start(inputs: tuple[Simulation, noise.Pairs, Array, dict[str, Array]]) -> Replica:
+def _start(inputs: tuple[Simulation, noise.Pairs, Array, dict[str, Array], Array]) -> Replica:
     def start(inputs: tuple) -> Replica:
         return Simulation.start(*inputs)
 

@@ -15,7 +15,7 @@ from jax import Array, ShapeDtypeStruct
 from annealjax import tracing
 from annealjax.loops import cells
 from annealjax.methods import Annealer, Cooling, Dynamics, Force, Landscape
-from annealjax.methods.dynamics import Shape
+from annealjax.methods.dynamics import Reheating, Shape
 from annealjax.methods.landscape import State
 
 _STEP = ShapeDtypeStruct((), np.int32)
@@ -30,10 +30,10 @@ def traced(annealer: Annealer, dimension: int, dtype: np.dtype, has_walls: bool)
     """A prepared annealer with each part of a user's replaced by its programs."""
     number, vector = ShapeDtypeStruct((), dtype), ShapeDtypeStruct((dimension,), dtype)
     dynamics, cooling, landscape = annealer.dynamics, annealer.cooling, annealer.landscape
-    parts: dict[str, eqx.Module] = {}
+    parts, interacts = dict[str, eqx.Module](), annealer.interaction is not None
     # Building a module checks its numbers, so those that may vary over cells are put in after.
     if is_users(dynamics):
-        parts["dynamics"] = TracedDynamics(dynamics, number, vector, has_walls)
+        parts["dynamics"] = TracedDynamics(dynamics, number, vector, has_walls, interacts)
         vars(parts["dynamics"])["step_size"] = dynamics.step_size
     if is_users(cooling):
         parts["cooling"] = TracedCooling(cooling, number)
@@ -83,15 +83,21 @@ class TracedDynamics(Dynamics):
     programs: _Programs = eqx.field(kw_only=True)
     normals: Shape = eqx.field(static=True, kw_only=True)
     works_at_zero: bool = eqx.field(static=True, kw_only=True)
+    adjusts: bool = eqx.field(static=True, kw_only=True)
 
     def __init__(
-        self, own: Dynamics, number: ShapeDtypeStruct, vector: ShapeDtypeStruct, has_walls: bool
+        self,
+        own: Dynamics,
+        number: ShapeDtypeStruct,
+        vector: ShapeDtypeStruct,
+        has_walls: bool,
+        interacts: bool,
     ) -> None:
         self.step_size, self.programs = 1.0, _Programs.of(own)  # type: ignore[assignment]
         self.normals = tuple(cells.at_cell(own, 0).noise_shape(vector.shape))
-        self.works_at_zero = own.allows_zero_temperature
+        self.works_at_zero, self.adjusts = own.allows_zero_temperature, own.is_adjusted
         add, noise = self.programs.add, ShapeDtypeStruct(self.normals, number.dtype)
-        force = Force(vector, number, number)  # type: ignore[arg-type]
+        force = Force(vector, number, number, number)  # type: ignore[arg-type]
         state = add(own, "init", (vector,))
         coefficients = add(
             own, "coefficients", (number, _STEP), lambda x, t, n: x.coefficients(t, n, vector.size)
@@ -100,8 +106,13 @@ class TracedDynamics(Dynamics):
         add(own, "kinetic_energy", (state,))
         add(own, "descent_time", (), lambda x: x.descent_time)
         add(own, "stiffness_ratio", (number,))
-        if has_walls:
+        if has_walls or self.adjusts:
             add(own, "reflect", (state, vector))
+        if self.adjusts:
+            add(own, "diffusion_time", (), lambda x: x.diffusion_time)
+            add(own, "closed", (state, vector))
+        if interacts:
+            add(own, "reheated", (coefficients, state, Reheating(number, force, number, force)))  # type: ignore[arg-type]
 
     def init(self, position: Array) -> State:
         return self.programs.call("init", (position,))
@@ -115,11 +126,30 @@ class TracedDynamics(Dynamics):
     def step(
         self, coefficients: Any, state: State, force: Force, noise: Array
     ) -> tuple[Array, State]:
+        if force.value is None:
+            if self.programs.by_name["step"].reads(-2):
+                raise ValueError("this dynamics reads force.value: give update the loss as value=")
+            force = force._replace(value=jnp.zeros(()))
         force = jax.tree.map(lambda each: jnp.asarray(each, noise.dtype), force)
         return self.programs.call("step", (coefficients, state, force, noise))
 
     def reflect(self, state: State, signs: Array) -> State:
         return self.programs.call("reflect", (state, signs))
+
+    def reheated(self, coefficients: Any, state: State, change: Reheating) -> State:
+        change = jax.tree.map(lambda each: jnp.asarray(each, change.temperature.dtype), change)
+        return self.programs.call("reheated", (coefficients, state, change))
+
+    @property
+    def is_adjusted(self) -> bool:
+        return self.adjusts
+
+    @property
+    def diffusion_time(self) -> Array:
+        return self.programs.call("diffusion_time")
+
+    def closed(self, state: State, gradient: Array) -> State:
+        return self.programs.call("closed", (state, gradient))
 
     def kinetic_energy(self, state: State) -> Array:
         return self.programs.call("kinetic_energy", (state,))

@@ -44,6 +44,16 @@ def at_cell(tree: Tree, cell: int | Array) -> Tree:
     )
 
 
+def repeated(tree: Tree, times: int) -> Tree:
+    """The tree with so many times the cells, in which cell i is the old cell i mod cells."""
+
+    def repeat(node: PerCell) -> PerCell:
+        count = node.values.shape[-1]
+        return PerCell(node.values[..., np.arange(times * count) % count])
+
+    return jax.tree.map(lambda x: repeat(x) if is_per_cell(x) else x, tree, is_leaf=is_per_cell)
+
+
 def vmap_last(function: Callable[..., Result]) -> Callable[..., Result]:
     """The function mapped over the last axis of its arguments and results."""
     return jax.vmap(function, in_axes=-1, out_axes=-1)

@@ -2,16 +2,16 @@
 
 from collections.abc import Callable
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.experimental.buffer_callback import Buffer, ExecutionContext, buffer_callback
 
-from annealjax import devices, disk_cache
+from annealjax import devices
 from annealjax.compiler.llvm.cpu import processor
-from annealjax.compiler.llvm.cpu.kernel import Binding, CpuKernel
-from annealjax.compiler.source import Source
-from annealjax.loops import cache, cores, tiles
+from annealjax.compiler.llvm.cpu.kernel import Binding, CpuKernel, Form
+from annealjax.loops import cache, cores, cpu_groups, tiles
 from annealjax.loops.loop import Carry, Chunk, Loop, TakeChunk
 
 # Beyond this, the state so far outgrows the registers that unrolling gains nothing.
@@ -29,50 +29,82 @@ def is_rolled(loop: Loop) -> bool:
 @cache.cached
 def kernel(loop: Loop) -> CpuKernel:
     """The kernel of a loop."""
-    x64, rolled = jax.enable_x64.value, is_rolled(loop)
-
-    def source() -> Source:
-        # A worker thread may be the first to need it, and each thread has its own settings.
-        with jax.enable_x64(x64), devices.at_compile_time():
-            return loop.source
-
-    key = disk_cache.derived(loop.key, ("CPU", rolled))
-    return CpuKernel(loop.signature.buffers, source, rolled, processor.host(), key)
+    form = Form.ROLLED if is_rolled(loop) else Form.UNROLLED
+    source = devices.deferred(lambda: loop.source)
+    return CpuKernel(loop.signature.buffers, source, form, processor.host(), loop.key)
 
 
-def run_on_all_cores(
-    loop: Loop, binding: Binding, rows: range, slots: np.ndarray, count: int
-) -> None:
-    """Take the first `count` tiles through the steps in these rows."""
-    tasks = cores.tasks(count, len(rows) * loop.cost.operations)
-    cores.share(partial(binding.run, rows, slots.tobytes()), tasks)
+class Compiled(NamedTuple):
+    """All the native code of a loop."""
+
+    loop: Loop
+    step: CpuKernel
+    groups: cpu_groups.Kernels | None
+
+    @classmethod
+    def of(cls, loop: Loop, cells: int) -> "Compiled":
+        """That for so many cells."""
+        step = kernel(loop)
+        return cls(
+            loop, step, cpu_groups.kernels(loop, cells, step.width) if loop.body.groups else None
+        )
+
+
+class BoundKernel:
+    """A loop's code with the arrays of one run, of which it changes the tiles in place."""
+
+    def __init__(self, compiled: Compiled, lanes: int, cells: int) -> None:
+        self._loop, step, groups = compiled
+        self._width, self._binding = step.width, Binding(step, -(-lanes // step.width), cells)
+        self._groups = (
+            cpu_groups.Rounds(self._loop, groups, self._binding, lanes) if groups else None
+        )
+
+    def bind(self, number: int, values: np.ndarray) -> None:
+        """Give a buffer its array: tiles if it has lanes, and else as `Chunk` has it."""
+        is_varied = self._loop.signature.buffers[number].varied
+        self._binding.bind(number, tiles.cyclic(values, self._width) if is_varied else values)
+        if self._groups:
+            self._groups.bind(number, values)
+
+    def run(self, rows: range, slots: np.ndarray, lanes: int) -> None:
+        """Take at least the first lanes through the steps in these rows, on all cores."""
+        take = partial(self._on_all_cores, slots.tobytes(), -(-lanes // self._width))
+        if self._groups:
+            self._groups.run(rows, slots.tobytes(), take)
+        else:
+            take(rows)
+
+    def _on_all_cores(self, slots: bytes, count: int, rows: range) -> None:
+        tasks = cores.tasks(count, len(rows) * self._loop.cost.operations)
+        cores.share(partial(self._binding.run, rows, slots), tasks)
 
 
 def inside_xla(
     loop: Loop, cells: int, carry: Carry, repeat: Callable[[TakeChunk, Carry], Carry]
 ) -> Carry:
     """Have `repeat` take chunks in which the kernel works in place on XLA's own buffers."""
-    code, fields, lanes = kernel(loop), len(carry.state), carry.state[0].shape[-1]
+    fields, lanes = len(carry.state), carry.state[0].shape[-1]
+    compiled = Compiled.of(loop, cells)
 
     def on_host(_: ExecutionContext, results: list[Buffer], *buffers: Buffer) -> None:
         *shared, slots, (first, last) = map(np.asarray, buffers[len(results) :])
         changed = list(map(np.asarray, results))
-        binding = Binding(code, len(changed[0]), cells)
+        bound = BoundKernel(compiled, lanes, cells)
         for number, array in enumerate([*changed[:fields], *shared, *changed[fields:]]):
-            binding.bind(number, array)
-        run_on_all_cores(loop, binding, range(first, last), slots, binding.tiles)
+            bound.bind(number, array)
+        bound.run(range(first, last), slots, lanes)
 
     def take(chunk: Chunk, carry: Carry) -> Carry:
-        pairs = zip([*chunk.constants, *chunk.table], loop.inputs[len(carry.state) :], strict=True)
-        shared = [tiles.cyclic(x, code.width) if buffer.varied else x for x, buffer in pairs]
         changed, rows = jax.tree.leaves(carry), jax.numpy.stack([chunk.first_row, chunk.last_row])
         in_place = {number: number for number in range(len(changed))}
         call = buffer_callback(on_host, changed, input_output_aliases=in_place)
         return jax.tree.unflatten(
-            jax.tree.structure(carry), call(*changed, *shared, chunk.slots, rows)
+            jax.tree.structure(carry),
+            call(*changed, *chunk.constants, *chunk.table, chunk.slots, rows),
         )
 
-    state, trace = repeat(take, _laid_out(carry, partial(tiles.tiled, width=code.width)))
+    state, trace = repeat(take, _laid_out(carry, partial(tiles.tiled, width=compiled.step.width)))
     return _laid_out(Carry(state, trace), partial(tiles.untiled, lanes=lanes))
 
 

@@ -12,7 +12,6 @@ from annealjax.compiler.llvm.gpu import frame, launch, ptx
 from annealjax.compiler.llvm.gpu.kernel import GpuCompiler, GpuKernel
 from annealjax.compiler.llvm.gpu.layout import Card
 from annealjax.compiler.lower.primitives.elementwise import approximate
-from annealjax.compiler.source import Source
 from annealjax.loops import cache
 from annealjax.loops.loop import Carry, Chunk, Loop
 
@@ -42,11 +41,7 @@ def unsupported_reason(loop: Loop) -> str | None:
 @cache.cached
 def compiler(loop: Loop) -> GpuCompiler:
     """The kernels of a loop."""
-
-    def source() -> Source:
-        with devices.at_compile_time():
-            return loop.traced(_box_muller)
-
+    source = devices.deferred(lambda: loop.traced(_box_muller))
     return GpuCompiler(source, disk_cache.derived(loop.key, "GPU"))
 
 

@@ -44,7 +44,7 @@ class Job(NamedTuple):
     def compile(self, lanes: int, schedule: Schedule | None) -> None:
         """Begin on the code that a plain call on a CPU will need."""
         if self.choose(lanes).backend == "fused":
-            cpu.kernel(self.loop)
+            cpu.Compiled.of(self.loop, self.cells)
         table.tabulate(schedule, 0, self.loop.window(self.cells), self.cells)
 
     def executor(self, lanes: int, schedule: Schedule | None = None) -> Executor:
@@ -52,7 +52,9 @@ class Job(NamedTuple):
         kind: type[Executor] = ShardedScanExecutor
         if self.choose(lanes).backend == "fused":
             kind = GpuExecutor if gpu.card_of(devices.local()[0]) else CpuExecutor
-        elif devices.platform() == "cpu" and len(devices.local()) == 1:
+        elif (
+            devices.platform() == "cpu" and len(devices.local()) == 1 and not self.loop.body.groups
+        ):
             kind = TiledScanExecutor
         return kind(self.loop, lanes, self.cells, schedule, self.recording)
 

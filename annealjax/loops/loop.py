@@ -35,6 +35,27 @@ class Noise(NamedTuple, Generic[Constants, State]):
     dtype: np.dtype
 
 
+class Groups(NamedTuple, Generic[Constants, State]):
+    """Before every `every`-th step, some lanes take over the state of others in their group.
+
+    A group is `size` neighbouring lanes of one cell, or of `rungs` cells that take turns.
+    """
+
+    size: int
+    every: int
+    rungs: int
+    decide: Callable[[Constants, Row, State], tuple[Array, object]]
+    """From those fields of a group that are single numbers: whom each copies, and their ledger."""
+    copied: Callable[[State], object]
+    """The part of the state that is copied."""
+    ledger: Callable[[State], object]
+    """The part that only `decide` changes."""
+
+    def span(self, cells: int) -> int:
+        """The fewest neighbouring lanes that hold only whole groups."""
+        return self.size * cells // self.rungs
+
+
 class Body(NamedTuple, Generic[Constants, State]):
     """What one lane does. Loops of equal bodies and shapes share their compiled code."""
 
@@ -47,6 +68,7 @@ class Body(NamedTuple, Generic[Constants, State]):
     """Derivatives pass by a step after which this is false."""
     most_unrolled: int = 15_000
     """How many operations its runs are long enough to repay unrolling."""
+    groups: Groups[Constants, State] | None = None
 
 
 class Operands(NamedTuple, Generic[Constants, State]):
@@ -101,8 +123,7 @@ class Loop(Generic[Constants, State]):
     def _examples(self) -> tuple[State, Constants, Row]:
         examples = list(map(_example, self._buffers))
         state, constants, schedule = jax.tree.unflatten(self._operands, examples)
-        step = jax.ShapeDtypeStruct((), np.int32)
-        return state, constants, jitted.shapes(_row, (schedule, step))
+        return state, constants, jitted.shapes(table.example_row, schedule)
 
     @cached_property
     def inputs(self) -> tuple[Buffer, ...]:
@@ -129,6 +150,11 @@ class Loop(Generic[Constants, State]):
     def unflatten(self, leaves: Sequence[object]) -> tuple[State, Constants, Row]:
         """The state, the constants and the row that have a leaf for each of the `inputs`."""
         return jax.tree.unflatten(self._structure, leaves)
+
+    def tree(self, leaves: Sequence[object]) -> tuple[State, Constants, Row]:
+        """The same for all cells at once: what varies over them is `PerCell`."""
+        pairs = zip(leaves, self.inputs, strict=True)
+        return self.unflatten([cells.PerCell(x) if b.varied else x for x, b in pairs])  # type: ignore[arg-type]
 
     @cached_property
     def fields(self) -> State:
@@ -190,7 +216,9 @@ class Loop(Generic[Constants, State]):
         """Steps in one table. Tables start at its multiples, so resuming cannot change a row."""
         rows = self.signature.with_role(Role.ROW)
         size = sum(buffer.size * (cell_count if buffer.varied else 1) for buffer in rows)
-        return max(1, min(_LONGEST_WINDOW, _TABLE_NUMBERS // size))
+        most = max(1, min(_LONGEST_WINDOW, _TABLE_NUMBERS // size))
+        # XLA rounds what is left over from its vectors in another way.
+        return most - most % 64 or most
 
     def chunk(
         self, arrays: Mapping[int, Array], slots: np.ndarray, rows: range, cell_of_lane: Values
@@ -212,10 +240,6 @@ class Loop(Generic[Constants, State]):
 @cache.cached
 def _loop(body: Body, structure: PyTreeDef, buffers: tuple[Buffer, ...]) -> Loop:
     return Loop(body, structure, buffers)
-
-
-def _row(inputs: tuple[Schedule | None, Any], _static: None) -> Row:
-    return table.row(*inputs, 1)
 
 
 def _buffers(role: Role, tree: object) -> list[Buffer]:

@@ -11,6 +11,7 @@ from jax import Array, lax
 from annealjax import noise, precision
 from annealjax.loops import barrier, cells, lanewise, masked_jvp
 from annealjax.loops.loop import Body, Carry, Chunk, Loop, Values
+from annealjax.loops.rounds import Interact, groups_of
 from annealjax.loops.table import Row
 
 # The fewest lanes that XLA's CPU loops vectorise well.
@@ -26,16 +27,18 @@ class _Step(NamedTuple):
     normals: Any = ()
 
 
-def take_chunk(loop: Loop, on_cpu: bool, chunk: Chunk, carry: Carry) -> Carry:
-    """Take the lanes of one device or tile through some steps."""
+def take_chunk(
+    loop: Loop, on_cpu: bool, chunk: Chunk, carry: Carry, interact: Interact | None = None
+) -> Carry:
+    """Take the lanes of one device or tile through some steps. They interact only if told how."""
     lanes = _Batched(loop.body, chunk.cell_of_lane, on_cpu)
 
     def turn(index: Array, carry: Carry) -> Carry:
-        arrays = [*carry.state, *chunk.constants, *(column[index] for column in chunk.table)]
-        pairs = zip(arrays, loop.inputs, strict=True)
-        state, constants, row = loop.unflatten(
-            [cells.PerCell(x) if b.varied else x for x, b in pairs]
-        )
+        fields, columns = carry.state, [column[index] for column in chunk.table]
+        if interact:
+            is_due = columns[0] % groups_of(loop).every == 0
+            fields = lax.cond(is_due, partial(interact, chunk, index, is_due), list, fields)
+        state, constants, row = loop.tree([*fields, *chunk.constants, *columns])
         after = _Step(constants, row, lanes.step(_Step(constants, row, state)))
         trace = carry.trace and lanes.record(after, carry.trace, jnp.asarray(chunk.slots)[index])
         return Carry(jax.tree.leaves(after.state), trace)

@@ -9,17 +9,18 @@ import numpy as np
 from jax import Array, lax
 
 from annealjax.compiler.llvm.gpu.layout import Card
-from annealjax.loops import cpu, gpu, scan, table
+from annealjax.loops import cpu, gpu, rounds, scan, table
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Carry, Chunk, Operands, TakeChunk
 
 
 def on_scan(job: Job, on_cpu: bool, operands: Operands) -> Carry:
     """Loops of static length, which JAX can batch and differentiate."""
-    steps = job.steps
+    steps, interact = job.steps, _interact(job) if job.loop.body.groups else None
 
     def take(carry: Carry, first: Array | int, length: int) -> Carry:
-        return scan.take_chunk(job.loop, on_cpu, _chunk(job, operands, first, length), carry)
+        chunk = _chunk(job, operands, first, length)
+        return scan.take_chunk(job.loop, on_cpu, chunk, carry, interact)
 
     length = _chunk_length(len(steps), job.loop.window(job.cells))
     whole, rest = divmod(len(steps), length)
@@ -37,9 +38,17 @@ def on_scan(job: Job, on_cpu: bool, operands: Operands) -> Carry:
 def on_kernel(job: Job, card: Card | None, operands: Operands) -> Carry:
     """A call of the kernel for each window, on a card or else on the CPU."""
     repeat, carry = partial(_over_windows, job, operands), _start(job, operands)
-    if card:
-        return _end(repeat(partial(gpu.take_chunk, job.loop, card), carry))
-    return _end(cpu.inside_xla(job.loop, job.cells, carry, repeat))
+    if not card:
+        return _end(cpu.inside_xla(job.loop, job.cells, carry, repeat))
+    take: TakeChunk = partial(gpu.take_chunk, job.loop, card)
+    if groups := job.loop.body.groups:
+        count = min(job.loop.window(job.cells), len(job.steps)) // groups.every + 2
+        take = rounds.in_rounds(groups.every, count, _interact(job), take)
+    return _end(repeat(take, carry))
+
+
+def _interact(job: Job) -> rounds.Interact:
+    return partial(rounds.interacted, job.loop, job.cells)
 
 
 def _over_windows(job: Job, operands: Operands, take: TakeChunk, carry: Carry) -> Carry:

@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, Protocol, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from annealjax.loops import cells, jitted
 
@@ -29,12 +29,13 @@ class Row(NamedTuple, Generic[Values]):
     values: Values
 
 
-def row(schedule: Schedule | None, step: Array, cell_count: int) -> Row:
-    """One step's row. If the schedule varies over cells, so do all its values."""
-    if schedule is None or not cells.varies(schedule):
-        return Row(step, schedule and schedule.at(step))
-    values = cells.over_lanes(lambda own, _: own.at(step), schedule, jnp.arange(cell_count), None)
-    return Row(step, jax.tree.map(cells.PerCell, values))
+def example_row(schedule: Schedule | None, _static: None) -> Row:
+    """A row of one cell, for its shapes. If the schedule varies over cells, all its values do."""
+    step = jnp.int32(0)
+    values = schedule and cells.at_cell(schedule, 0).at(step)
+    if cells.varies(schedule):
+        values = jax.tree.map(lambda x: cells.PerCell(jnp.asarray(x)[..., None]), values)
+    return Row(step, values)
 
 
 def tabulate(schedule: Schedule | None, first: int | Array, length: int, cell_count: int) -> Row:
@@ -48,7 +49,18 @@ def tabulate(schedule: Schedule | None, first: int | Array, length: int, cell_co
 def _rows(inputs: tuple[Schedule, Array | np.int32], sizes: tuple[int, int]) -> Row:
     (schedule, first), (length, cell_count) = inputs, sizes
     steps = first + jnp.arange(length, dtype=np.int32)
-    return jax.vmap(lambda step: row(schedule, step, cell_count))(steps)
+    if not cells.varies(schedule):
+        return Row(steps, jax.vmap(schedule.at)(steps))
+    # XLA rounds an axis of one, and the end of a last axis, in other ways than the rest. With two
+    # cells or more, and the steps last, a cell's numbers do not depend on its block's size.
+    every = lax.optimization_barrier(cells.repeated(schedule, 1 + (cell_count == 1)))
+
+    def column(cell: Array) -> object:
+        return jax.vmap(cells.at_cell(every, cell).at, out_axes=-1)(steps)
+
+    columns = lax.optimization_barrier(jax.vmap(column)(jnp.arange(max(cell_count, 2))))
+    values = jax.tree.map(lambda x: cells.PerCell(x[:cell_count].swapaxes(0, -1)), columns)
+    return Row(steps, values)
 
 
 def slots(points: np.ndarray, steps: np.ndarray | Array) -> np.ndarray | Array:

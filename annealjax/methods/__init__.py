@@ -16,6 +16,7 @@ from annealjax.methods.factories import (
     sa,
 )
 from annealjax.methods.generalized import Generalized
+from annealjax.methods.interactions import Exchange, Interaction, Resample
 from annealjax.methods.landscape import FixedThreshold, Force, Landscape, RunningMinimum
 
 __all__ = [
@@ -24,14 +25,17 @@ __all__ = [
     "Constant",
     "Cooling",
     "Dynamics",
+    "Exchange",
     "FixedThreshold",
     "Force",
     "Generalized",
+    "Interaction",
     "Kinetic",
     "Knots",
     "Landscape",
     "Logarithmic",
     "Overdamped",
+    "Resample",
     "RunningMinimum",
     "Scheduled",
     "gle",

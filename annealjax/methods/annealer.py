@@ -1,4 +1,4 @@
-"""An annealer pairs a dynamics with a cooling schedule and, optionally, a landscape."""
+"""An annealer is a dynamics, a cooling schedule and, optionally, a landscape and an interaction."""
 
 import copy
 import dataclasses
@@ -12,9 +12,11 @@ from jax import Array
 
 from annealjax import checks
 from annealjax.methods import cooling as cooling_module
+from annealjax.methods import interactions
 from annealjax.methods.cooling import Constant, Cooling, Logarithmic, Scheduled, TracedSchedule
-from annealjax.methods.dynamics import Dynamics
-from annealjax.methods.landscape import Force, Landscape, State
+from annealjax.methods.dynamics import Dynamics, Reheating
+from annealjax.methods.interactions import Interaction
+from annealjax.methods.landscape import FixedThreshold, Force, Landscape, State
 
 
 class Coefficients(NamedTuple):
@@ -40,8 +42,17 @@ class Annealer(eqx.Module):
     dynamics: Dynamics
     cooling: Cooling
     landscape: Landscape | None = None
+    interaction: Interaction | None = None
 
     def __check_init__(self) -> None:
+        if self.landscape is not None and self.dynamics.is_adjusted:
+            raise ValueError("metropolis is for sa and ksa, which have no landscape")
+        has_density = self.landscape is None or type(self.landscape) is FixedThreshold
+        if interactions.checked(self.interaction) is not None and not has_density:
+            raise ValueError(
+                "an interaction needs a stationary density, which a running minimum or a landscape "
+                "of your own does not have: use isa, iksa, igle or a method with no landscape"
+            )
         if isinstance(self.cooling, Logarithmic):
             self.check_temperatures(self.cooling.energy)
         elif isinstance(self.cooling, Constant):
@@ -65,11 +76,25 @@ class Annealer(eqx.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every keyword of the method, with its value."""
-        return {name: getattr(piece, name) for name, piece in self._owners().items()}
+        """Every keyword of the method and of its interaction; `metropolis` only if it is on."""
+        named = {name: getattr(piece, name) for name, piece in self._owners().items()}
+        return {name: x for name, x in named.items() if name != "metropolis" or x}
+
+    @property
+    def group_size(self) -> int:
+        """How many neighbouring replicas depend on each other."""
+        return self.interaction.size if self.interaction else 1
+
+    @property
+    def rungs(self) -> int:
+        """How many temperatures such a group has at once."""
+        return self.interaction.rungs if self.interaction else 1
 
     def replace(self, **changes: Any) -> "Annealer":
         """A copy with some keywords changed, checked as a new annealer would be."""
+        if "interaction" in changes:
+            pieces = self.dynamics, self.cooling, self.landscape, changes.pop("interaction")
+            return Annealer(*pieces).replace(**changes)
         known = [*self._owners(), *cooling_module.KEYWORDS]
         for name in changes.keys() - known:
             raise ValueError(f"this method has no {name!r}; {checks.suggestion(name, known)}")
@@ -77,6 +102,7 @@ class Annealer(eqx.Module):
             _replace_fields(self.dynamics, changes),
             self._replace_cooling(changes),
             self.landscape and _replace_fields(self.landscape, changes),
+            self.interaction and _replace_fields(self.interaction, changes),
         )
 
     def with_leaves(self, **leaves: Any) -> "Annealer":
@@ -108,19 +134,54 @@ class Annealer(eqx.Module):
         landscape = {} if self.landscape is None else self.landscape.init(value)
         return AnnealerState(self.dynamics.init(position), landscape)
 
-    def coefficients(self, step: Any, dimension: int) -> Coefficients:
-        """The numbers of a step that do not depend on the replica."""
-        temperature = jnp.asarray(self.temperature(step))
+    def coefficients(self, step: Any, dimension: int, rung: Any = None) -> Coefficients:
+        """The numbers of a step that all replicas on one rung share."""
+        temperature = self.felt_temperature(step, rung)
         return Coefficients(temperature, self.dynamics.coefficients(temperature, step, dimension))
+
+    def felt_temperature(self, step: Any, rung: Any) -> Array:
+        """The temperature once an interaction has had its say."""
+        if self.interaction is None:
+            return jnp.asarray(self.temperature(step))
+        return jnp.asarray(self.interaction.temperature(self.temperature, step, rung))
+
+    def log_weight(self, value: Array, old: Array, new: Array) -> Array:
+        """H at the old temperature less H at the new, where H = U/T below any threshold.
+
+        It is 0 if either temperature is.
+        """
+        is_warm, landscape = (old > 0) & (new > 0), self.landscape
+        old, new = jnp.where(is_warm, old, 1), jnp.where(is_warm, new, 1)
+        if not isinstance(landscape, FixedThreshold):
+            return value * ((new - old) / old / new)
+        above = jnp.vectorize(landscape.log_weight_above)(value, old, new)
+        return jnp.minimum(value, landscape.threshold) * ((new - old) / old / new) + above
+
+    def reheated(
+        self,
+        coefficients: Coefficients,
+        state: AnnealerState,
+        value: Array,
+        gradient: Array,
+        old: Array,
+    ) -> AnnealerState:
+        """The state of a replica whose last step was at the `old` temperature."""
+        forces = [
+            self.force(each, state.landscape, value, gradient)[0]
+            for each in (old, coefficients.temperature)
+        ]
+        change = Reheating(old, forces[0], coefficients.temperature, forces[1])
+        dynamics = self.dynamics.reheated(coefficients.dynamics, state.dynamics, change)
+        return state._replace(dynamics=dynamics)
 
     def force(
         self, temperature: Array, state: State, value: Array, gradient: Array
     ) -> tuple[Force, State]:
         """What the dynamics feels at a point, and the landscape's new state."""
         if self.landscape is None:
-            return Force(gradient), state
+            return Force(gradient, value=value), state
         height, state = self.landscape.height(state, value)
-        return self.landscape.force(height, gradient, temperature), state
+        return self.landscape.force(height, gradient, temperature)._replace(value=value), state
 
     def step(
         self,
@@ -138,7 +199,7 @@ class Annealer(eqx.Module):
         return displacement, AnnealerState(dynamics, landscape)
 
     def _owners(self) -> dict[str, Any]:
-        pieces = [piece for piece in (self.dynamics, self.cooling, self.landscape) if piece]
+        pieces = filter(None, (self.dynamics, self.cooling, self.landscape, self.interaction))
         return {field.name: piece for piece in pieces for field in dataclasses.fields(piece)}
 
     def _replace_cooling(self, changes: dict[str, Any]) -> Cooling:

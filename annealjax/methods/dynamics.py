@@ -18,6 +18,20 @@ from annealjax.methods.landscape import Force, State
 Shape = tuple[int, ...]
 
 
+class Reheating(NamedTuple):
+    """A replica's point has gone from one temperature to another between two steps."""
+
+    old_temperature: Array
+    old_force: Force
+    temperature: Array
+    force: Force
+
+    def scale(self, old_heat: Array | float = 0.0, heat: Array | float = 0.0) -> Array:
+        """The factor on thermal motion. From zero there is none to scale."""
+        old, new = self.old_temperature + old_heat, self.temperature + heat
+        return jnp.sqrt(jnp.where(old > 0, new, 1) / jnp.where(old > 0, old, 1))
+
+
 class Dynamics(eqx.Module):
     """One step of one replica. It never sees the objective, a key or the other replicas."""
 
@@ -54,6 +68,33 @@ class Dynamics(eqx.Module):
                 )
         return {name: value * jnp.broadcast_to(signs, value.shape) for name, value in state.items()}
 
+    def rescale(self, state: State, scale: Array) -> State:
+        """The state after an interaction has changed the temperature by `scale` squared."""
+        for name in state.keys() - self._mirrored:
+            raise ValueError(
+                f"with an interaction, {type(self).__name__} must say how {name!r} changes with T: "
+                "define rescale(self, state, scale), and multiply by scale whatever has variance T"
+            )
+        return {name: value * scale for name, value in state.items()}
+
+    def reheated(self, coefficients: Any, state: State, change: Reheating) -> State:
+        """The same for a state that may hold some of the force, which is not thermal."""
+        return self.rescale(state, change.scale())
+
+    @property
+    def is_adjusted(self) -> bool:
+        """Whether each step is a proposal, for Metropolis's rule to accept or reject."""
+        return False
+
+    @property
+    def diffusion_time(self) -> Array:
+        """For an adjusted step: the Δt at which MALA would move as far for a unit of gradient."""
+        return self.step_size
+
+    def closed(self, state: State, gradient: Array) -> State:
+        """The state at the end of an adjusted step, where the gradient is this."""
+        return state
+
     def kinetic_energy(self, state: State) -> Array | float:
         """The energy held in the state, which counts towards divergence."""
         return 0.0
@@ -77,18 +118,34 @@ class Overdamped(Dynamics):
     """dX = -∇U dt + sqrt(2(T + f)) dW, by the Leimkuhler-Matthews or Euler scheme."""
 
     integrator: str = fields.option("integrator", "splitting", "euler")
+    metropolis: bool = fields.flag("metropolis")
 
     _mirrored = ("noise",)
 
+    @property
+    def is_adjusted(self) -> bool:
+        return self.metropolis
+
+    @property
+    def is_euler(self) -> bool:
+        """MALA proposes Euler's step."""
+        return self.integrator == "euler" or self.metropolis
+
     def init(self, position: Array) -> State:
-        return {} if self.integrator == "euler" else {"noise": jnp.zeros_like(position)}
+        return {} if self.is_euler else {"noise": jnp.zeros_like(position)}
+
+    def reheated(self, coefficients: Any, state: State, change: Reheating) -> State:
+        """Half of the last noise has already moved the point, and so leans along its gradient."""
+        scale = change.scale(change.old_force.heat, change.force.heat)
+        lean = (1 - scale) * self.step_size / 2 * change.force.gradient
+        return {name: value * scale + lean for name, value in state.items()}
 
     def step(
         self, temperature: Array, state: State, force: Force, noise: Array
     ) -> tuple[Array, State]:
         descent = self.step_size * force.gradient
         spread = jnp.sqrt(2 * self.step_size) * jnp.sqrt(force.heat + temperature)
-        if self.integrator == "euler":
+        if self.is_euler:
             return spread * noise - descent, {}
         # The noise is stored scaled: averaging raw draws gives the wrong law where f varies.
         half = spread / 2 * noise
@@ -125,6 +182,10 @@ class Inertial(Dynamics):
         self, coefficients: InertialCoefficients, state: State, force: Force, noise: Array
     ) -> tuple[Array, State]:
         impulse = coefficients.kick * self.speed * force.factor * force.gradient
+        if self.is_adjusted:
+            # Generalized HMC: the bath comes first, and the rest is one step of Verlet's.
+            after = self.kick(self.middle(coefficients, state, noise), impulse)
+            return self.drift(after["velocity"]), after
         if self.integrator == "euler":
             after = self.middle(coefficients, state, noise)
             return self.drift(state["velocity"]), self.kick(after, impulse)
@@ -133,6 +194,18 @@ class Inertial(Dynamics):
         if self.integrator == "leapfrog":
             return self.drift(after["velocity"]), after
         return self.drift(before["velocity"] + after["velocity"], share=0.5), after
+
+    def closed(self, state: State, gradient: Array) -> State:
+        return self.kick(state, self.step_size / 2 * self.speed * gradient)
+
+    def reheated(
+        self, coefficients: InertialCoefficients, state: State, change: Reheating
+    ) -> State:
+        """The last step's closing half kick is still owed, and is scaled with the velocity."""
+        scale, force = change.scale(), change.force
+        owed = 0 if self.integrator == "euler" else coefficients.kick - self.step_size / 2
+        impulse = owed * self.speed * (scale * change.old_force.factor - force.factor)
+        return self.kick(self.rescale(state, scale), impulse * force.gradient)
 
     def kick(self, state: State, impulse: Array) -> State:
         """Change the velocity against the gradient."""
@@ -150,7 +223,7 @@ class Inertial(Dynamics):
         """Δt, but half of it on the first step, which has no closing kick to merge with."""
         if self.integrator == "euler":
             return self.step_size
-        return jnp.where(step == 0, self.step_size / 2, self.step_size)
+        return jnp.where((step == 0) | self.is_adjusted, self.step_size / 2, self.step_size)
 
     def relaxation(self, temperature: Array) -> Array:
         """Friction times the step size, which under inverse damping is ∞ at T = 0 if not 0."""
@@ -178,6 +251,10 @@ class Inertial(Dynamics):
     def descent_time(self) -> Array:
         return (self.step_size * self.speed) ** 2
 
+    @property
+    def diffusion_time(self) -> Array:
+        return self.descent_time / 2
+
     def stiffness_ratio(self, factor: Array) -> Array:
         return factor * self.descent_time / 4
 
@@ -193,6 +270,16 @@ def thermalize(matrix: memory.Matrix, bath: Bath, rows: Array, noise: Array) -> 
 
 class Kinetic(Inertial):
     """dX = γY dt, dY = -γ∇U dt - (μ/T) Y dt + sqrt(2μ) dW, by BAOAB or Euler."""
+
+    metropolis: bool = fields.flag("metropolis")
+
+    def __check_init__(self) -> None:
+        if self.metropolis and self.integrator == "euler":
+            raise ValueError("metropolis needs a reversible step: use integrator='splitting'")
+
+    @property
+    def is_adjusted(self) -> bool:
+        return self.metropolis
 
     def init(self, position: Array) -> State:
         return {"velocity": jnp.zeros_like(position)}

@@ -20,6 +20,7 @@ KEYWORDS = {
     "speed": "γ, which scales both the drift and the gradient.",
     "damping": "'inverse' divides the friction by T; 'constant' does not.",
     "integrator": "'splitting', 'euler' or, for generalized dynamics, 'leapfrog'.",
+    "metropolis": "Whether to accept or reject each step, which removes the step size's bias.",
     "strength": "λ̄²/μ, where λ = λ̄·coupling.",
     "matrix": "'A1' to 'A4', a k×k block or a dense m×m array; A = μ·matrix.",
     "coupling": "k numbers for a block, or an m×n array for a dense matrix; [I; 0] unless given.",
@@ -43,6 +44,8 @@ class Method:
         self.summary = summary
         # The pieces declare the keywords and their defaults; `help` shows them from here.
         defaults = _defaults(dynamics) | dict.fromkeys(cooling.KEYWORDS) | _defaults(landscape)
+        if landscape:
+            defaults.pop("metropolis", None)
         self.keywords = tuple(name for name in KEYWORDS if name in defaults)
         self.__signature__ = inspect.Signature(
             [

@@ -6,6 +6,7 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import numpy as np
 
 from annealjax import checks
 
@@ -19,6 +20,17 @@ def option(name: str, *options: str) -> Any:
     """A static choice among names; the first is the default."""
     converter = partial(checks.choice, name, options=options)
     return eqx.field(static=True, default=options[0], converter=converter, kw_only=True)
+
+
+def flag(name: str) -> Any:
+    """A static switch, which is off unless given."""
+
+    def convert(value: Any) -> bool:
+        if np.ndim(value) or np.asarray(value).dtype != bool:
+            raise TypeError(f"{name} must be True or False, got {value!r}")
+        return bool(value)
+
+    return eqx.field(static=True, default=False, converter=convert, kw_only=True)
 
 
 def function(name: str, **options: Any) -> Any:

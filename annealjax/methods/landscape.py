@@ -15,6 +15,8 @@ from annealjax.methods import fields
 
 State = dict[str, Array]
 
+_NODES = 24
+
 
 class Force(NamedTuple):
     """What a dynamics feels at one point, where w is the height above the threshold."""
@@ -25,6 +27,8 @@ class Force(NamedTuple):
     """f(w), which overdamped dynamics adds to the temperature."""
     factor: Array | float = 1.0
     """T(1 + f′(w)) / (f(w) + T), by which inertial dynamics scales the gradient."""
+    value: Array | None = None
+    """U itself. An optax optimizer has it only if `update` is given `value=`."""
 
 
 class TracedModifier(eqx.Module):
@@ -106,6 +110,23 @@ class FixedThreshold(Landscape):
 
     def height(self, state: State, value: Array) -> tuple[Array, State]:
         return value - self.threshold, {}
+
+    def log_weight_above(self, value: Array, old: Array, new: Array) -> Array:
+        """H at the old temperature less H at the new, for the part of U above the threshold."""
+        height, coldest = jnp.maximum(value - self.threshold, 0), jnp.minimum(old, new)
+
+        def heat(height: Array) -> Array:
+            return self.force(height, height, old).heat  # type: ignore[return-value]
+
+        # At a low temperature the integrand falls steeply from 0, so the nodes crowd there.
+        top = heat(height)
+        span = jnp.log1p(1 + (self.lift * height + top) / coldest)
+        nodes, weights = np.array(np.polynomial.legendre.leggauss(_NODES), value.dtype) / 2
+        near, growth = height / jnp.expm1(span), jnp.expm1(span * (nodes + 0.5))
+        heats = jax.vmap(heat)(near * growth)
+        terms = weights * (growth + 1) * (new - old) / (heats + old) / (heats + new)
+        # One term after another, so that they round alike in every layout.
+        return near * span * sum(terms) + jnp.log1p(top / old) - jnp.log1p(top / new)
 
 
 class RunningMinimum(Landscape):

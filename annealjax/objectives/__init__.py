@@ -13,6 +13,7 @@ from annealjax.objectives.functions import (
     rastrigin,
     rosenbrock,
     schwefel,
+    spin_glass,
     styblinski_tang,
 )
 
@@ -20,7 +21,7 @@ OBJECTIVES = {
     objective.name: objective
     for objective in (
         *(alpine, rastrigin, ackley, choi, double_well, rosenbrock, griewank, schwefel),
-        *(styblinski_tang, levy, five_wells, lennard_jones, thomson),
+        *(styblinski_tang, levy, five_wells, lennard_jones, thomson, spin_glass),
     )
 }
 
@@ -40,6 +41,7 @@ __all__ = [
     "rosenbrock",
     "schwefel",
     "shift_and_rotate",
+    "spin_glass",
     "styblinski_tang",
     "thomson",
 ]

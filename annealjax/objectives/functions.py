@@ -101,3 +101,17 @@ def _five_wells_minimum(dimension: int) -> Minimum:
 
 
 five_wells = Benchmark("five_wells", _five_wells, (-4, 4), _five_wells_minimum)
+
+
+def _spin_glass(x: Array) -> Array:
+    """Soft spins under Sherrington and Kirkpatrick's couplings: Σ (xᵢ² - 1)² - xᵀJx/2 - hᵀx.
+
+    Jᵢⱼ and hᵢ are normal with variance 1/n, and are the same for every call with n spins.
+    """
+    # Only NumPy's first generator promises the same numbers in every release.
+    draws = np.random.RandomState(x.size).normal(size=(x.size, x.size)) / math.sqrt(x.size)
+    couplings, fields = (np.asarray(each, x.dtype) for each in (np.triu(draws, 1), np.diag(draws)))
+    return jnp.sum((x**2 - 1) ** 2 - x * (jnp.matmul(couplings, x, precision="highest") + fields))
+
+
+spin_glass = Benchmark("spin_glass", _spin_glass, (-2, 2), lambda _: Minimum(None, None))

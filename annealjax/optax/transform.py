@@ -56,6 +56,8 @@ def from_annealer(annealer: Annealer, *, key: Any) -> Optimizer:
     With the same key it takes the path of `anneal`'s first replica, to rounding.
     """
     check_annealer(annealer)
+    if annealer.interaction or annealer.dynamics.is_adjusted:
+        raise ValueError("an optimizer has no other replicas and cannot undo a step: use anneal")
 
     def settings_at(count: Array, dimension: int, dtype: np.dtype) -> StepSettings:
         prepared = user_parts.traced(annealer.prepared(dtype), dimension, dtype, has_walls=False)
@@ -101,7 +103,8 @@ def optimizer(
         gradients = jax.tree.map(_as_gradient, updates)
         dimension = sum(leaf.size for leaf in jax.tree.leaves(gradients))
         dtype = routes.precision(gradients)
-        loss = _as_loss(value, dtype) if kind.landscape else None
+        may_read_it = user_parts.is_users(kind.dynamics) and value is not None
+        loss = _as_loss(value, dtype) if kind.landscape or may_read_it else None
         settings = settings_at(state.count, dimension, dtype)
         return _advance(settings, state, gradients, _moving(params, gradients), loss)
 

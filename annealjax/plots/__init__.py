@@ -3,7 +3,7 @@
 Results are a `Run`, a sweep's dataset, or a dict of those by name.
 """
 
-from annealjax.plots.comparisons import success_rates, transitions
+from annealjax.plots.comparisons import success_rates, times_to_solution, transitions
 from annealjax.plots.heat_maps import heat_map, heat_maps
 from annealjax.plots.histories import failure_curves, traces, tuning
 from annealjax.plots.spaces import landscape, visit_density
@@ -16,6 +16,7 @@ __all__ = [
     "heat_maps",
     "landscape",
     "success_rates",
+    "times_to_solution",
     "traces",
     "transitions",
     "tuning",

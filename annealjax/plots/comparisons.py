@@ -10,7 +10,10 @@ from matplotlib.figure import Figure
 
 from annealjax.plots import style
 from annealjax.plots.curves import Curve, Results, curves
+from annealjax.sweeps import comparisons
 from annealjax.sweeps.statistics import Z_95, count_transitions
+
+_TIMES = "time", "low", "high"
 
 
 def success_rates(results: xr.Dataset | dict[str, xr.Dataset], *, ax: Axes | None = None) -> Figure:
@@ -28,10 +31,32 @@ def success_rates(results: xr.Dataset | dict[str, xr.Dataset], *, ax: Axes | Non
     return figure
 
 
+def times_to_solution(results: Results, *, ax: Axes | None = None) -> Figure:
+    """Each run's or cell's time to solution at its best run length, with its 95% interval.
+
+    An arrow marks the least that it can be where no replica hit.
+    """
+    every: Any = results.values() if isinstance(results, dict) else [results]
+    bests, found = [comparisons.best_time_to_solution(each) for each in every], curves(results)
+    times, lows, highs = (np.hstack([x[name].values.ravel() for x in bests]) for name in _TIMES)
+    figure, ax = style.figure_and_axes(ax)
+    for row, line in enumerate(style.lines([curve.method for curve in found])):
+        if np.isfinite(times[row]):
+            errors = [[times[row] - lows[row]], [highs[row] - times[row]]]
+            ax.errorbar(times[row], row, xerr=errors, marker="o", color=line["color"])
+        else:
+            ax.plot(lows[row], row, marker=">", markerfacecolor="none", color=line["color"])
+    _label_rows(ax, found)
+    ax.set(xlabel="time to solution, replica-steps", xscale="log")
+    ax.grid(axis="x", alpha=0.3)
+    return figure
+
+
 def transitions(results: Results, *, centres: Any, radius: float, ax: Axes | None = None) -> Figure:
     """How often a replica passed between the regions within `radius` of the centres."""
     found = curves(results)
     counts = [count_transitions(each.positions(), centres, radius).sum((1, 2)) for each in found]
+    counts = [n.reshape(-1, each.group_size).mean(1) for n, each in zip(counts, found, strict=True)]
     errors = [Z_95 * each.std() / np.sqrt(max(len(each) - 1, 1)) for each in counts]
     figure, ax = style.figure_and_axes(ax)
     _bars(ax, found, [each.mean() for each in counts], errors, "{:.1f}")
@@ -44,5 +69,9 @@ def _bars(ax: Axes, found: Sequence[Curve], values: Any, errors: Any, form: str)
     colours = [line["color"] for line in style.lines([curve.method for curve in found])]
     bars = ax.barh(range(len(found)), values, xerr=errors, color=colours)
     ax.bar_label(bars, [form.format(value) for value in values], padding=3, fontsize=8)
+    _label_rows(ax, found)
+
+
+def _label_rows(ax: Axes, found: Sequence[Curve]) -> None:
     ax.set_yticks(range(len(found)), [curve.label for curve in found], fontsize=9)
     ax.set_ylim(len(found) - 0.4, -0.6)

@@ -10,7 +10,7 @@ import xarray as xr
 from annealjax.engine.run import Run
 from annealjax.methods.factories import method_name
 from annealjax.plots import style
-from annealjax.sweeps import summary
+from annealjax.sweeps import groups, summary
 
 Results = Run | xr.Dataset | Mapping[str, Run | xr.Dataset]
 
@@ -25,6 +25,7 @@ class Curve(NamedTuple):
     steps: np.ndarray
     traces: dict[str, np.ndarray]
     diverged_step: np.ndarray
+    group_size: int
     missing: int = 0
     """How many more replicas have not finished."""
 
@@ -75,11 +76,12 @@ def styled(results: Results) -> Iterator[tuple[Curve, dict[str, Any]]]:
 
 def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
     if isinstance(results, Run):
-        method = method_name(results.ensemble.simulation.annealer)
-        traces = _by_field(results.trace, results.ensemble.record.trace)
-        yield Curve(
-            name or method, method, results.trace_steps, traces, np.array(results.diverged_step)
+        annealer, stops = results.ensemble.simulation.annealer, np.array(results.diverged_step)
+        method, traces = (
+            method_name(annealer),
+            _by_field(results.trace, results.ensemble.record.trace),
         )
+        yield Curve(name or method, method, results.trace_steps, traces, stops, annealer.group_size)
         return
     if not isinstance(results, xr.Dataset):
         raise TypeError(f"results must be a Run, a sweep or a dict of them, got {results!r}")
@@ -87,13 +89,15 @@ def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
     for labels in itertools.product(*(results[axis].values.tolist() for axis in axes)):
         chosen = dict(zip(axes, labels, strict=True))
         cell = results.sel(chosen)
-        method, missing = summary.method_of(cell), summary.missing(cell).values
+        method, missing = summary.method_of(cell), groups.missing(cell).values
         cell = cell.isel(replica=~missing) if missing.any() else cell
         words = [style.describe(results, k, v) for k, v in chosen.items() if results.sizes[k] > 1]
         title = ", ".join([name] * is_one_of_many + words) or method
         steps = cell["step"].values if "step" in cell else np.zeros(0, int)
         traces, diverged_step = summary.traces_of(cell), cell["diverged_step"].values
-        yield Curve(title, method, steps, traces, diverged_step, int(missing.sum()))
+        yield Curve(
+            title, method, steps, traces, diverged_step, int(groups.sizes(cell)), int(missing.sum())
+        )
 
 
 def _by_field(trace: Any, asked: Any) -> dict[str, Any]:

@@ -18,7 +18,7 @@ def failure_curves(
     """The share of replicas whose traced `field` is above `level`, log-log, with 95% bands.
 
     `field` is "value" for the current value or "best_value" for the running minimum. A replica
-    fails from the step at which it diverges.
+    fails from the step at which it diverges, and a group while all its members do.
     """
     field, level = (
         checks.choice("field", field, ["value", "best_value"]),
@@ -28,6 +28,7 @@ def failure_curves(
     fewest = 1.0
     for curve, line in styled(results):
         failed, shown = (curve.trace(field) > level) | curve.stopped, curve.steps > 0
+        failed = failed.reshape(-1, curve.group_size, len(shown)).all(axis=1)
         failures, replicas = failed.sum(axis=0)[shown], len(failed)
         ax.plot(curve.steps[shown], failures / replicas, **line)
         style.band(ax, curve.steps[shown], *wilson_interval(failures, replicas), line)

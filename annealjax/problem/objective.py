@@ -56,11 +56,7 @@ class Objective(eqx.Module):
     @property
     def is_constant(self) -> bool:
         """Whether the program never reads the position."""
-        program = self.function.program
-        jaxpr = program.jaxpr
-        needed = jaxprs.needed_for(jaxpr.eqns, jaxpr.outvars)
-        used = [*jaxpr.outvars, *(x for equation in needed for x in equation.invars)]
-        return not any(x is jaxpr.invars[len(program.fixed)] for x in used)
+        return not self.function.reads(0)
 
     def precomputed(self) -> "Objective":
         """The same objective, with what depends on its data alone worked out now."""

@@ -11,7 +11,7 @@ from annealjax.engine.problem import Problem
 from annealjax.objectives import OBJECTIVES, Benchmark
 from annealjax.problem.bounds import Walls
 from annealjax.problem.positions import Layout
-from annealjax.study.schema import Range, Setup, validated
+from annealjax.study.schema import Range, Region, Setup, validated
 from annealjax.study.user_code import UserCode
 
 
@@ -26,7 +26,7 @@ def from_setup(setup: Setup, code: UserCode) -> Problem:
         x0, init = _uniform_start(_dimension(setup), _domain(fun) if bounds is None else bounds)
     else:
         x0, init = _fixed_start(setup), None
-    record = {key: _record_value(value, code) for key, value in (setup.record or {}).items()}
+    record = {key: _record_value(key, value, code) for key, value in (setup.record or {}).items()}
     args = tuple(map(argument, setup.args))
     return Problem(fun, x0, setup.replicas, setup.key, args, init, None, bounds, record)
 
@@ -38,16 +38,33 @@ def objective(name: str, code: UserCode) -> Callable[..., Any]:
     return OBJECTIVES[checks.choice("objective", name.replace("-", "_"), OBJECTIVES)]
 
 
+def success(value: dict[str, Any] | str | None, code: UserCode) -> Any:
+    """A table of keywords, or a user's function."""
+    if isinstance(value, dict):
+        return {key: code.resolved(each) for key, each in value.items()}
+    return value and code.function(value)
+
+
 def argument(value: Any) -> Any:
     """One of `args`: a list of numbers is an array."""
     return checks.real_array("a list in args", value) if isinstance(value, list) else value
 
 
-def _record_value(value: Any, code: UserCode) -> Any:
-    """A range, as for `at`, is rounded to whole steps."""
+def _record_value(key: str, value: Any, code: UserCode) -> Any:
+    """A table is a region for `first_hit`, and else a range, which is rounded to whole steps."""
+    if isinstance(value, dict) and key.lower() == "first_hit":
+        region = validated(Region, value)
+        centre = checks.real_array("the centre of first_hit", region.of)
+        return lambda snapshot: _is_within(snapshot.position, centre, region.within)
     if isinstance(value, dict):
         return np.round(validated(Range, value).values())
     return code.resolved(value)
+
+
+def _is_within(position: jax.Array, centre: np.ndarray, distance: float) -> jax.Array:
+    if centre.shape not in ((), position.shape):
+        raise ValueError(f"the centre of first_hit must be one number or {position.size} of them")
+    return (abs(position - centre.astype(position.dtype)) <= distance).all()
 
 
 def _domain(fun: Any) -> tuple[float, float]:

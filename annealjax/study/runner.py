@@ -14,7 +14,7 @@ from annealjax.study import estimate, figures, summary_file
 from annealjax.study.folder import Folder
 from annealjax.study.study import Study
 from annealjax.study.tuned import TunedSweep
-from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.plan import Retest, Sweep
 from annealjax.sweeps.storage import identity, matching, stored_sweep
 from annealjax.sweeps.storage.stored_sweep import Shard, StoredSweep
 
@@ -66,7 +66,7 @@ class Runner:
             data = self._stores[name].run(progress) if name in self._stores else sweep.run(progress)
             yield self._written(name, sweep, data)
             if tables.setup.retest:
-                retest = sweep.retest(data, tables.setup.retest.replicas, tables.setup.key + 1)
+                retest = sweep.retest(data, Retest(**dict(tables.setup.retest)))
                 again = name + self.study.RETEST
                 stored = StoredSweep(retest, self.folder.store_of(again), self.overwrite)
                 yield self._written(again, retest, stored.run(progress))

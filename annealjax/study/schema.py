@@ -54,10 +54,18 @@ class Range(Table):
         return spaced(self.first, self.last, self.count).tolist()
 
 
+class Region(Table):
+    """The points whose every coordinate is near a centre."""
+
+    within: Annotated[Number, Field(ge=0)]
+    of: Any = 0
+
+
 class Retest(Table):
     """Run a sweep's best cell again on fresh noise."""
 
     replicas: Count
+    by: StrictStr | None = None
 
 
 class Tune(Table):
@@ -89,13 +97,13 @@ class Setup(Table):
     bounds: Any = None
     args: list[Any] = []
     steps: Count
-    replicas: Count = 1
+    replicas: Count | None = None
     key: Count = 0
     dtype: Annotated[Literal["float32", "float64"], BeforeValidator(_lower)] = "float32"
     backend: StrictStr = "auto"
     shared_noise: StrictBool = True
     block_size: Count | None = None
-    success: dict[str, Any] | None = None
+    success: dict[str, Any] | StrictStr | None = None
     record: dict[str, Any] | None = None
     retest: Retest | None = None
     tune: Tune | None = None

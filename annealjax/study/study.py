@@ -15,7 +15,7 @@ from annealjax.study.keywords import Keywords
 from annealjax.study.tuned import TunedSweep
 from annealjax.study.user_code import UserCode
 from annealjax.sweeps.axes import argument_names
-from annealjax.sweeps.plan import Sweep, SweepOptions
+from annealjax.sweeps.plan import Retest, Sweep, SweepOptions
 
 
 class Tables(NamedTuple):
@@ -34,7 +34,8 @@ class Tables(NamedTuple):
         keywords = {key.lower(): value for key, value in (self.defaults | self.keywords).items()}
         # Left out, this was 5 in earlier stored studies. Each sweep's identity says what it was.
         keywords.setdefault("start_temperature", 5)
-        return _folded(dict(self.setup) | keywords | {"outranked": self.outranked})
+        setup = dict(self.setup) | {"replicas": self.setup.replicas or 1}
+        return _folded(setup | keywords | {"outranked": self.outranked})
 
 
 class Study:
@@ -89,7 +90,7 @@ class Study:
                 if isinstance(sweep, TunedSweep):
                     tests[name] = sweep.one_cell(2 * sweep.tuner.test_replicas)
                 elif retest:
-                    tests[name] = sweep.one_cell(retest.replicas)
+                    tests[name] = sweep.check_retest(Retest(**dict(retest)))
         return tests
 
     def difference(self, other: "Study") -> str:
@@ -152,12 +153,16 @@ class Study:
             arguments = argument_names(posed.fun, len(posed.args))
             ignored = arguments.keys() & tables.outranked
             defaults = {key: value for key, value in tables.defaults.items() if key not in ignored}
-            keywords = Keywords(tables.keywords, defaults, arguments, self.code)
+            keywords = Keywords(tables.keywords, defaults, arguments, self.code, setup.steps)
             self._used_defaults |= keywords.usable_defaults
             posed = dataclasses.replace(posed, args=keywords.args(posed.args))
             annealer, axes = keywords.annealer_and_axes()
             options = SweepOptions(
-                setup.steps, setup.success, setup.shared_noise, setup.backend, setup.block_size
+                setup.steps,
+                problems.success(setup.success, self.code),
+                setup.shared_noise,
+                setup.backend,
+                setup.block_size,
             )
             if setup.tune and setup.retest:
                 raise ValueError("tune already tests on fresh noise, so it takes no retest")

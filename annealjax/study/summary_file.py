@@ -15,7 +15,11 @@ def write(results: dict[str, xr.Dataset], path: Path) -> None:
     """One row for each cell of each sweep, with each sweep's best first."""
     tables = {_as_text(name): _texts(summary.ranked_cells(data)) for name, data in results.items()}
     table = pd.concat(tables, names=["sweep", None]).reset_index(level=0)
-    figures = [name for name in table if str(name).startswith(("success_", "median_", "diverged"))]
+    figures = [
+        name
+        for name in table
+        if str(name).startswith(("success_", *summary.TIMES, "median_", "diverged"))
+    ]
     table[[*table.columns.drop(figures), *figures]].to_csv(path, index=False, encoding="utf-8-sig")
 
 

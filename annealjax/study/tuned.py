@@ -31,7 +31,7 @@ class TunedSweep(Sweep):
             raise ValueError(
                 f"tune starts from one setting, but {self.grid.axes[0].name} has several"
             )
-        trial = Trial(self.problem, self.steps, self.success or "value", self.backend)
+        trial = Trial(self.problem, self.steps, self.success or "value", self.backend, self.group)
         self.tuner = Tuner(trial, self.grid.annealer, optimizer=None, **tune.model_dump())
 
     @property

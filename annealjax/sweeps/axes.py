@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from annealjax import checks
-from annealjax.methods import METHODS, Annealer
+from annealjax.methods import METHODS, Annealer, interactions
 from annealjax.methods.factories import KEYWORDS, method_name
 from annealjax.problem.objective import is_whole_number
 
@@ -38,6 +38,8 @@ class Axis(NamedTuple):
     values: list[Any]
     argument: int | None
     """Which of the objective's `args` this is, or None for a hyperparameter."""
+    is_static: bool = False
+    """Whether even its numbers are part of the program."""
 
     def at(self, label: Any) -> Any:
         """The value with this label."""
@@ -53,7 +55,7 @@ class Axis(NamedTuple):
     def is_numeric(self) -> bool:
         """Whether its values differ only in numbers that are inputs of the program."""
         if self.argument is None:
-            return all(_is_number(value) for value in self.values)
+            return not self.is_static and all(_is_number(value) for value in self.values)
         forms = [jax.tree.flatten(value) for value in self.values]
         shapes = {(structure, *map(np.shape, leaves)) for leaves, structure in forms}
         leaves = jax.tree.leaves(self.values)
@@ -65,13 +67,20 @@ def read_axes(
 ) -> list[Axis]:
     """Each axis, with its name and labels checked."""
     arguments = argument_names(fun, len(args))
-    settings = [*dict.fromkeys([*KEYWORDS, *annealer.settings]), "method"]
+    # A method without these leaves their names to the objective.
+    optional = [
+        x for x in ("metropolis", "interaction", *interactions.KEYWORDS) if x not in arguments
+    ]
+    usual = [name for name in KEYWORDS if name != "metropolis"]
+    settings = [*dict.fromkeys([*usual, *optional, *annealer.settings]), "method"]
     for name in axes:
         _check_name(name, settings, arguments)
     swept = [arguments[name] for name in axes if name in arguments]
     if len(set(swept)) < len(swept):
         raise ValueError("two axes name the same one of args")
-    return [_axis(name, axes[name], arguments.get(name), args) for name in axes]
+    static = {"metropolis", *({"size", "every"} - vars(annealer.dynamics).keys())}
+    read = (_axis(name, axes[name], arguments.get(name), args) for name in axes)
+    return [axis._replace(is_static=axis.name in static) for axis in read]
 
 
 def cell_count(axes: Mapping[str, Any]) -> int:
@@ -129,7 +138,11 @@ def _axis(name: str, given: Any, argument: int | None, args: tuple) -> Axis:
         raise ValueError(f"the axis {name!r} must be a list or a dict of values, got {given!r}")
     values = list(given.values() if isinstance(given, Mapping) else given)
     values = values if argument is not None else [_named(name, value) for value in values]
-    labels = list(given) if isinstance(given, Mapping) else _labels(values)
+    labels = (
+        list(given)
+        if isinstance(given, Mapping)
+        else _labels(values, name if argument is None else "")
+    )
     if not all(map(_is_number, labels)):
         labels = list(map(str, labels))
     if len(set(np.array(labels).tolist())) < len(labels):
@@ -154,12 +167,14 @@ def _named(axis: str, value: Any) -> Any:
     return np.asarray(value) if hasattr(value, "__array__") else value
 
 
-def _labels(values: list[Any]) -> list[Any]:
+def _labels(values: list[Any], keyword: str) -> list[Any]:
     """Numbers and names label themselves. Anything else is "#0", "#1" and so on."""
 
     def label(index: int, value: Any) -> Any:
         if isinstance(value, Annealer):
             return method_name(value)
+        if keyword == "interaction":
+            return interactions.name_of(interactions.checked(value))
         return value if isinstance(value, str) or _is_number(value) else f"#{index}"
 
     return list(itertools.starmap(label, enumerate(values)))

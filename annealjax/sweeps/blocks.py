@@ -33,12 +33,14 @@ class Partition(NamedTuple):
     block_replicas: int
 
     @classmethod
-    def of(cls, batches: int, cells: int, replicas: int, lanes: int) -> "Partition":
-        """Equal blocks of at most `lanes` lanes. A cell's replicas share work, so stay together."""
-        block_replicas = _evened(replicas, lanes)
-        return cls(
-            batches, cells, replicas, _evened(cells, lanes // block_replicas), block_replicas
-        )
+    def of(cls, batches: int, cells: int, replicas: int, lanes: int, group: int = 1) -> "Partition":
+        """Equal blocks of at most `lanes` lanes, or else of one group.
+
+        A cell's replicas share work, so they stay together.
+        """
+        block_replicas = group * _evened(replicas // group, max(1, lanes // group))
+        block_cells = _evened(cells, max(1, lanes // block_replicas))
+        return cls(batches, cells, replicas, block_cells, block_replicas)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike
 from annealjax import files, limits
 from annealjax.engine.record import Record
 from annealjax.loops.choice import Choice
+from annealjax.methods.interactions import RESULTS
+from annealjax.sweeps import groups
 from annealjax.sweeps.blocks import Block, Partition
 from annealjax.sweeps.statistics import wilson_interval
 
@@ -39,6 +41,8 @@ class DatasetSchema:
     """The record's `every` and `at`."""
     criteria: list[str]
     has_criterion_axis: bool
+    groups: dict[str, list[int]]
+    """If any replicas interact, each batch's "group_size" and "rungs"."""
     settings: list[str]
     """For each batch, its fixed keywords as JSON."""
     choices: list[Choice]
@@ -124,9 +128,7 @@ def assembled(
         place = schema.place(number)
         missing[None][place] = block is None
         for name, variable in variables.items():
-            variable.put(
-                place, _BLANKS.get(variable.dtype.kind, 0) if block is None else block[name]
-            )
+            variable.put(place, (block or {}).get(name, _BLANKS.get(variable.dtype.kind, 0)))
         for name, seen in versions.items() if block else ():
             seen.append(
                 str((block or {}).get(f"made_by.{name}", schema.attributes[f"{name}_version"]))
@@ -193,9 +195,12 @@ def _labelled(schema: DatasetSchema, arrays: Arrays, missing: np.ndarray) -> xr.
         coordinates["step"] = record.trace_steps(0, schema.attributes["steps"])
     data = xr.Dataset(variables | {"missing": (dims, missing)}, coordinates)
     data = data.assign(diverged_count=data["diverged"].sum("replica"))
+    across = {a["name"]: len(a["labels"]) for a in schema.axes if not a["is_numeric"]}
+    for name, each in schema.groups.items():
+        data[name] = list(across), np.reshape(each, list(across.values()))
+    data = data.assign({name: groups.for_each(data, name) for name in RESULTS if name in data})
     if schema.criteria:
         data = _with_success(data, schema.criteria, schema.has_criterion_axis)
-    across = {a["name"]: len(a["labels"]) for a in schema.axes if not a["is_numeric"]}
     for name, texts in schema.texts.items():
         data[name] = list(across), np.reshape(texts, list(across.values()))
     return data.assign_attrs(schema.attributes, key=np.uint64(schema.attributes["key"]))
@@ -207,7 +212,8 @@ def _with_success(data: xr.Dataset, fields: list[str], as_axis: bool) -> xr.Data
     success = data[names].to_dataarray("criterion").assign_coords(criterion=fields)
     success = success.transpose(..., "criterion", "replica")
     success = success if as_axis else success.squeeze("criterion", drop=True)
-    count, finished = success.sum("replica"), (~data["missing"]).sum("replica")
+    count = groups.count(data, groups.scores(data, success.rename("success")))
+    finished = groups.count(data, ~data["missing"])
     trials = finished.where(finished > 0)
     low, high = wilson_interval(count, trials)
     # Unfinished replicas have not failed, and NaN keeps them out of a mean.

@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from annealjax.loops.cells import PerCell
-from annealjax.methods import METHODS, Annealer, cooling
+from annealjax.methods import METHODS, Annealer, cooling, interactions
 from annealjax.methods.factories import method_name
 from annealjax.sweeps.axes import Axis, keywords_at, read_axes
 
@@ -111,6 +111,17 @@ def _per_cell(values: list[Any], index: np.ndarray) -> Any:
 def _changed(annealer: Annealer, changes: dict[str, Any]) -> Annealer:
     """The annealer with some keywords changed. Another method keeps the keywords that it has."""
     method = changes.pop("method", annealer)
+    joint = {
+        x: changes.pop(x)
+        for x in interactions.KEYWORDS
+        if x in changes and x not in vars(annealer.dynamics)
+    }
+    own = method.interaction if isinstance(method, Annealer) else None
+    interaction = changes.pop("interaction", own or annealer.interaction)
+    return _with_method(annealer, method, changes).replace(interaction=interaction, **joint)
+
+
+def _with_method(annealer: Annealer, method: Annealer | str, changes: dict[str, Any]) -> Annealer:
     if isinstance(method, Annealer):
         if method_name(method) in METHODS:
             METHODS[method_name(method)].check_known(changes)

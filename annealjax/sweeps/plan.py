@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,10 +15,10 @@ from annealjax import checks, limits
 from annealjax.engine import starts
 from annealjax.engine.ensemble import Cells, Ensemble
 from annealjax.engine.problem import Problem, check_annealer
-from annealjax.engine.record import Record
+from annealjax.engine.record import Record, Snapshot
 from annealjax.loops import choice
 from annealjax.loops.cells import PerCell
-from annealjax.methods import Annealer
+from annealjax.methods import Annealer, interactions
 from annealjax.problem.objective import Objective, as_tuple
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
@@ -33,16 +33,31 @@ _LEAST_LANE_BYTES = 16
 # A block's state and trace are held a few times over: as started, in the backend, and as results.
 _COPIES = 4
 _MOST_EXAMPLE_CELLS = 4096
+_OF_SOME_BATCHES = ("acceptance_rate", *interactions.RESULTS)
 
 
 class SweepOptions(NamedTuple):
     """The arguments of `sweep` that say how to run each cell, as they were given."""
 
     steps: int
-    success: Success | Mapping[str, Any] | None = None
+    success: Success | Mapping[str, Any] | Callable[[Snapshot], Any] | None = None
     shared_noise: bool = True
     backend: str = "auto"
     block_size: int | None = None
+
+
+@dataclasses.dataclass(frozen=True)
+class Retest:
+    """How to run a sweep's best cell again."""
+
+    replicas: int
+    by: str | None = None
+    """If it is "time_to_solution", that picks the cell, and not the success rate."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "replicas", checks.count("replicas of retest", self.replicas))
+        if self.by is not None:
+            object.__setattr__(self, "by", checks.choice("ranking", self.by, ["time_to_solution"]))
 
 
 class Sweep:
@@ -64,7 +79,13 @@ class Sweep:
             raise TypeError("sweep returns a Dataset, so under jit, vmap or grad use anneal")
         self.grid = Grid.of(problem.fun, annealer, as_tuple(problem.args), axes)
         self.batches = list(self.grid.batches())
-        self.success = None if success is None else checks.options("success", Success, success)
+        self.group = math.lcm(*(batch.annealer.group_size for batch in self.batches))
+        """The fewest replicas that make whole groups in every batch."""
+        self.replicas = starts.replica_count(
+            self.layout, problem.init, problem.replicas, self.group
+        )
+        self.problem = dataclasses.replace(problem, replicas=self.replicas)
+        self.success = None if success is None else Success.given("success", success)
         if self.success:
             self.success.check(self.layout, self.record)
 
@@ -93,14 +114,20 @@ class Sweep:
             {axis.name: axis.values[:1] for axis in self.grid.axes}, replicas=replicas
         )
 
-    def retest(self, data: xr.Dataset, replicas: int, key: Any) -> "Sweep":
-        """The best cell of this sweep's results alone, on new noise.
+    def retest(self, data: xr.Dataset, retest: Retest) -> "Sweep":
+        """The best cell of this sweep's results alone, with the next key.
 
         A cell that was picked for its score owes some of that score to luck; this one does not.
         """
-        [best] = summary.ranked_cells(data).head(1).to_dict("records")
+        [best] = summary.ranked_cells(data, retest.by).head(1).to_dict("records")
         axes = {axis.name: {best[axis.name]: axis.at(best[axis.name])} for axis in self.grid.axes}
-        return self.varied(axes, replicas=replicas, key=key)
+        return self.varied(axes, replicas=retest.replicas, key=(int(data.attrs["key"]) + 1) % 2**64)
+
+    def check_retest(self, retest: Retest) -> "Sweep":
+        """Raise now what a retest would, and give a sweep of its size."""
+        if retest.by and self.record.first_hit is None:
+            raise ValueError("a time to solution needs first hits: add record={'first_hit': level}")
+        return self.one_cell(retest.replicas)
 
     @cached_property
     def examples(self) -> list[Ensemble]:
@@ -108,8 +135,12 @@ class Sweep:
         cells = np.arange(min(self.grid.cells, _MOST_EXAMPLE_CELLS))
         with jax.enable_x64(self.x64):
             return [
-                Ensemble.start(*self._block_inputs(i, cells), [0], shapes_only=True)
-                for i in range(len(self.batches))
+                Ensemble.start(
+                    *self._block_inputs(i, cells),
+                    range(batch.annealer.group_size),
+                    shapes_only=True,
+                )
+                for i, batch in enumerate(self.batches)
             ]
 
     @cached_property
@@ -131,6 +162,8 @@ class Sweep:
         made_with = self.problem, self.grid, self.steps, self.success, self.shared_noise
         judged_on = self.success and self.success.on
         with jax.enable_x64(self.x64):
+            if self.success:
+                list(map(self.success.condition, self.examples))
             partition = self._partition()
             return DatasetSchema(
                 partition=partition,
@@ -139,6 +172,7 @@ class Sweep:
                 thinning={"every": self.record.every, "at": self.record.at},
                 criteria=self.success.fields if self.success else [],
                 has_criterion_axis=not isinstance(judged_on, str | None),
+                groups=self._groups(),
                 settings=list(map(provenance.as_json, self.settings)),
                 choices=self._choices(partition),
                 attributes=provenance.attributes(*made_with) | {"replicas": self.replicas},
@@ -149,6 +183,11 @@ class Sweep:
         """For each batch, its method and the keywords that do not vary within it."""
         return [provenance.fixed_settings(batch.annealer, self.grid) for batch in self.batches]
 
+    def _groups(self) -> dict[str, list[int]]:
+        annealers = [batch.annealer for batch in self.batches]
+        names = ["group_size", "rungs"] if self.group > 1 else []
+        return {name: [getattr(each, name) for each in annealers] for name in names}
+
     def _choices(self, partition: blocks.Partition) -> list[choice.Choice]:
         return [each.choose(self.steps, self.backend, partition.lanes) for each in self.examples]
 
@@ -157,7 +196,9 @@ class Sweep:
         limits.check_fits("one replica", self.lane_bytes, limits.host_memory(), "memory", remedy)
         operations = self.steps * max(each.loop.cost.operations for each in self.examples)
         lanes = self.block_size or blocks.fitting_lanes(self.lane_bytes, operations)
-        partition = blocks.Partition.of(len(self.batches), self.grid.cells, self.replicas, lanes)
+        partition = blocks.Partition.of(
+            len(self.batches), self.grid.cells, self.replicas, lanes, self.group
+        )
         size = partition.lanes * self.lane_bytes
         limits.check_fits("one block", size, limits.host_memory(), "memory", "lower block_size")
         return partition
@@ -167,12 +208,18 @@ class Sweep:
         for example in self.examples:
             leaves = dataset.named_leaves(eqx.filter_eval_shape(_fields, example))
             forms.append({name: dataset.described(name, leaf, points) for name, leaf in leaves})
-        if any(form != forms[0] for form in forms):
+        shared = [{k: v for k, v in form.items() if k not in _OF_SOME_BATCHES} for form in forms]
+        if any(form != shared[0] for form in shared):
             raise ValueError(
                 "the methods or matrices have different variables: name those to trace"
             )
-        flag = forms[0]["diverged"]
-        return forms[0] | {f"success.{name}": flag for name in getattr(self.success, "fields", [])}
+        variables = {name: each for form in forms for name, each in form.items()}
+        for axis in (axis for axis in self.grid.axes if axis.name in [*variables, *self._groups()]):
+            raise ValueError(
+                f"{axis.name!r} is also a result: call that axis 'args[{axis.argument}]'"
+            )
+        flag = variables["diverged"]
+        return variables | {f"success.{name}": flag for name in getattr(self.success, "fields", [])}
 
     def check_starts(self) -> None:
         """Start some of every batch, to raise now what would be raised after others have run."""
@@ -223,7 +270,7 @@ class Sweep:
         """A finished block's variables, without its padding."""
         fields, block = jax.device_get(_fields(ensemble)), schema.partition.block(number)
         if self.success:
-            fields["success"] = self.success.judge(fields, self.layout)
+            fields["success"] = jax.device_get(self.success.judge(ensemble, fields))
         leaves = dataset.named_leaves(fields)
         return {name: dataset.by_cell(leaf, ensemble.cells, block) for name, leaf in leaves}
 

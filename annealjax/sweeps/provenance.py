@@ -14,7 +14,7 @@ from annealjax import noise, tracing
 from annealjax._version import __version__
 from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
-from annealjax.methods import Annealer, memory
+from annealjax.methods import Annealer, interactions, memory
 from annealjax.methods.cooling import START_OVER_ENERGY
 from annealjax.methods.factories import method_name
 from annealjax.problem.positions import Layout
@@ -67,6 +67,8 @@ def as_json(value: Any) -> str:
 
 def _settings(annealer: Annealer) -> dict[str, Any]:
     settings = {"method": method_name(annealer), **annealer.settings}
+    if annealer.interaction:
+        settings["interaction"] = interactions.name_of(annealer.interaction)
     if "matrix" in settings:
         settings["matrix"] = memory.name_of(settings["matrix"]) or settings["matrix"]
     return settings

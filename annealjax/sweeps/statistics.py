@@ -20,12 +20,17 @@ def wilson_interval(successes: Any, trials: Any) -> tuple[Any, Any]:
     return low, 1 - (1 - centre - half_width) * (successes < trials)
 
 
-def mean_interval(samples: np.ndarray) -> tuple[float, float]:
-    """Student's 95% interval for the mean of independent samples."""
+def student_95(degrees: Any) -> Any:
+    """How many standard errors a 95% interval reaches to either side."""
     # Imported here, since a sweep would otherwise wait for it.
     from scipy.special import stdtrit
 
-    error = stdtrit(len(samples) - 1, 0.975) * samples.std(ddof=1) / np.sqrt(len(samples))
+    return stdtrit(degrees, 0.975)
+
+
+def mean_interval(samples: np.ndarray) -> tuple[float, float]:
+    """Student's 95% interval for the mean of independent samples."""
+    error = student_95(len(samples) - 1) * samples.std(ddof=1) / np.sqrt(len(samples))
     return samples.mean() - error, samples.mean() + error
 
 

@@ -1,15 +1,18 @@
 """What counts as success for a replica."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 
 from annealjax import checks
-from annealjax.engine.record import Record
+from annealjax.engine.ensemble import Ensemble
+from annealjax.engine.problem import example_snapshot
+from annealjax.engine.record import Record, Snapshot, as_condition, on_flat_snapshots
 from annealjax.problem.positions import Layout
+from annealjax.tracing import Traced
 
 _POSITIONS = ("position", "best_position", "tail_mean")
 _VALUES = ("value", "best_value")
@@ -17,9 +20,9 @@ _VALUES = ("value", "best_value")
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Success:
-    """A region or a value threshold. `success=` also takes a dict of these keywords.
+    """A region, a value threshold or a function. `success=` also takes a dict of these keywords.
 
-    A replica that diverged never succeeds.
+    A replica that diverged never succeeds, and a group succeeds if any of its members does.
 
     Attributes:
         within: Succeed when every coordinate is within this distance of `of`.
@@ -27,14 +30,26 @@ class Success:
         below: Succeed when the value is at or below this.
         on: The field to judge, or a list of them. For a region: "position" (the default),
             "best_position" or "tail_mean". For a threshold: "value" (the default) or "best_value".
+        when: Succeed when this function of the last `Snapshot` is true. It may be given alone.
     """
 
     within: float | None = None
     of: Any = None
     below: float | None = None
     on: str | Sequence[str] | None = None
+    when: Callable[[Snapshot], Any] | None = None
+
+    @classmethod
+    def given(cls, name: str, value: Any) -> "Success":
+        """A success from itself, a dict or a function."""
+        return cls(when=value) if callable(value) else checks.options(name, cls, value)
 
     def __post_init__(self) -> None:
+        if self.when is not None:
+            others = self.within, self.of, self.below, self.on
+            if not callable(self.when) or any(each is not None for each in others):
+                raise ValueError("`when` takes a function of a snapshot, and no other keyword")
+            return
         if (self.within is None) == (self.below is None):
             raise ValueError("success needs either within (a region) or below (a value), not both")
         if self.below is None:
@@ -49,6 +64,8 @@ class Success:
     @property
     def fields(self) -> list[str]:
         """The names of the fields that are judged."""
+        if self.when is not None:
+            return ["when"]
         allowed = _POSITIONS if self.below is None else _VALUES
         names = (
             [self.on] if isinstance(self.on, str) else allowed[:1] if self.on is None else self.on
@@ -62,11 +79,20 @@ class Success:
         if not np.isfinite(self._centre(layout)).all():
             raise ValueError("the centre of the success region must be finite")
 
-    def judge(self, results: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
-        """For each judged field, whether each replica succeeded."""
-        return {
-            name: self._holds(results[name], layout) & ~results["diverged"] for name in self.fields
-        }
+    def condition(self, ensemble: Ensemble) -> Traced | None:
+        """`when` as a program for an ensemble's snapshots."""
+        if self.when is None:
+            return None
+        example = example_snapshot(ensemble.simulation.annealer, ensemble.layout)
+        function = as_condition("success", self.when)
+        return on_flat_snapshots("success", function, ensemble.layout, example)
+
+    def judge(self, ensemble: Ensemble, results: Mapping[str, Any]) -> dict[str, Any]:
+        """For each judged field, whether each lane succeeded. `results` are the ensemble's."""
+        is_sound = ~results["diverged"]
+        if condition := self.condition(ensemble):
+            return {"when": ensemble.holds(condition) & is_sound}
+        return {x: self._holds(results[x], ensemble.layout) & is_sound for x in self.fields}
 
     def _holds(self, field: Any, layout: Layout) -> Any:
         if self.below is not None:

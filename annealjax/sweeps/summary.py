@@ -7,7 +7,15 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from annealjax.sweeps import comparisons, groups
+
 _RATES = ("success_rate", "success_low", "success_high")
+TIMES = {
+    "time_to_solution": "time",
+    "time_low": "low",
+    "time_high": "high",
+    "time_length": "length",
+}
 
 
 def axes_of(data: xr.Dataset) -> list[str]:
@@ -43,32 +51,37 @@ def sound(data: xr.Dataset, field: str) -> xr.DataArray:
 
     One that is missing is NaN, which statistics pass over.
     """
-    return data[field].where(~data["diverged"], np.inf).where(~missing(data))
+    return data[field].where(~data["diverged"], np.inf).where(~groups.missing(data))
 
 
-def missing(data: xr.Dataset) -> xr.DataArray:
-    """Which replicas have not finished. A file from before that mark existed is complete."""
-    return data["missing"] if "missing" in data else xr.zeros_like(data["diverged"])
+def cell_statistics(data: xr.Dataset, timed: bool = False) -> xr.Dataset:
+    """For each cell: any success rate, medians over the groups, and how many replicas diverged.
 
-
-def cell_statistics(data: xr.Dataset) -> xr.Dataset:
-    """For each cell: any success rate, medians over the replicas, and how many diverged."""
-    medians = {
-        f"median_{name}": sound(data, name).median("replica") for name in ("value", "best_value")
-    }
+    Args:
+        timed: Whether to add the time to solution, if there are first hits.
+    """
+    fields = [sound(data, "value"), groups.scores(data, sound(data, "best_value"))]
     if "first_hit" in data:
         hits = sound(data, "first_hit")
-        medians["median_first_hit"] = hits.where(~(hits < 0), np.inf).median("replica")
-    rates = {name: data[name] for name in _RATES if name in data}
-    return xr.Dataset({**rates, **medians, "diverged": data["diverged"].sum("replica")})
+        fields.append(groups.scores(data, hits.where(~(hits < 0), np.inf)))
+    figures = {name: data[name] for name in _RATES if name in data}
+    if timed and "first_hit" in data:
+        times = comparisons.best_time_to_solution(data)
+        figures |= {new: times[old] for new, old in TIMES.items()}
+    figures |= {f"median_{field.name}": field.median("replica") for field in fields}
+    return xr.Dataset(figures | {"diverged": data["diverged"].sum("replica")})
 
 
-def ranked_cells(data: xr.Dataset) -> pd.DataFrame:
-    """`cell_statistics` as a table, best first: by success rate, and then by median best value."""
-    statistics = cell_statistics(data)
+def ranked_cells(data: xr.Dataset, by: str | None = None) -> pd.DataFrame:
+    """`cell_statistics` as a table, best first: by success rate, and then by median best value.
+
+    If `by` is "time_to_solution", the high end of its interval comes before both.
+    """
+    statistics = cell_statistics(data, timed=True)
     dims = [dim for dim in [*axes_of(data), "criterion"] if dim in statistics.dims]
     table = statistics.expand_dims("cell").to_dataframe(["cell", *dims]).reset_index()
-    ascending = {"success_rate": False, "median_best_value": True}
+    ascending = {"time_high": True} if by else {}
+    ascending |= {"success_rate": False, "median_best_value": True}
     keys = [key for key in ascending if key in table]
     ranked = table.sort_values(keys, ascending=[ascending[key] for key in keys], kind="stable")
     return ranked.drop(columns="cell").reset_index(drop=True)

@@ -44,6 +44,7 @@ def _unfactored(free: Array) -> Array:
 
 _MATRIX = _Map(_factored, _unfactored, _REACH / 4)
 _POSITIVE = _Map(partial(jax.tree.map, jnp.log), partial(jax.tree.map, jnp.exp))
+_ABOVE_ONE = _Map(lambda x: jnp.log(jnp.log(x)), lambda x: jnp.exp(jnp.exp(x)), 2.0)
 _FREE = _Map(jnp.asarray, jnp.asarray, math.inf)
 
 
@@ -59,7 +60,10 @@ class Coordinates:
         self.start = {name: self._maps[name].to_free(parameters[name]) for name in parameters}
         for name, value in self.start.items():
             if not all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(value)):
-                raise ValueError(f"{name} is tuned by its logarithm, so it must start above 0")
+                least = int(self._maps[name] is _ABOVE_ONE)
+                raise ValueError(
+                    f"{name} is tuned by its logarithm, so it must start above {least}"
+                )
 
     def natural(self, point: dict[str, Any]) -> dict[str, Any]:
         """The hyperparameters at a point."""
@@ -80,6 +84,8 @@ class Coordinates:
 def _map_for(annealer: Annealer, steps: int, name: str, value: Any) -> _Map:
     if name == "matrix":
         return _MATRIX
+    if name == "hottest" and annealer.interaction:
+        return _ABOVE_ONE
     if isinstance(value, eqx.Module) and not isinstance(value, Knots):
         return _rescaled(value, hyperparameters.scales(annealer, steps, {name: value})[name])
     if name == "threshold":

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from annealjax import noise
-from annealjax.engine.problem import Problem
+from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
-from annealjax.methods import Annealer, Scheduled
+from annealjax.methods import Annealer, Interaction, Scheduled
 from annealjax.tuning import differences, hyperparameters
 from annealjax.tuning.sensitivity import checked_steps
 from annealjax.tuning.trials import Measure, Scores, Trial
@@ -36,6 +36,7 @@ def expectation(
     state: Mapping[str, Any] | None = None,
     bounds: Any = None,
     record: Record | Mapping[str, Any] | None = None,
+    interaction: Interaction | None = None,
     measure: Measure = "value",
     width: float = 0.1,
     directions: int | None = None,
@@ -47,7 +48,8 @@ def expectation(
     computed from. The arguments are those of `sensitivity`.
     """
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    trial = Trial(problem, steps, measure, backend)
+    annealer = interacting(annealer, interaction)
+    trial = Trial(problem, steps, measure, backend, annealer.group_size)
     width, directions = checked_steps(width, directions)
 
     @eqx.filter_custom_jvp

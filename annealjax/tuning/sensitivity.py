@@ -14,9 +14,9 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
-from annealjax.engine.problem import Problem
+from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
-from annealjax.methods import Annealer
+from annealjax.methods import Annealer, Interaction
 from annealjax.progress import Progress
 from annealjax.tuning import differences, hyperparameters
 from annealjax.tuning.differences import Differences
@@ -48,6 +48,7 @@ def sensitivity(
     state: Mapping[str, Any] | None = None,
     bounds: Any = None,
     record: Record | Mapping[str, Any] | None = None,
+    interaction: Interaction | None = None,
     measure: Measure = "value",
     estimator: str = "paired",
     width: float | None = None,
@@ -59,7 +60,7 @@ def sensitivity(
 
     Args:
         measure: "value", "best_value", a `Success`, or a function from a `Run` to one number for
-            each replica. The first two are NaN if any replica diverges.
+            each replica or group. The first two are NaN if any replica diverges.
         estimator: "paired" differences on shared noise, or "pathwise" differentiation through the
             run, which is right only if no replica changes wells.
         width: The half-width of a difference, relative to the hyperparameter; 0.1 unless given.
@@ -69,7 +70,8 @@ def sensitivity(
     The other arguments are those of `anneal`.
     """
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    trial = Trial(problem, steps, measure, backend)
+    annealer = interacting(annealer, interaction)
+    trial = Trial(problem, steps, measure, backend, annealer.group_size)
     annealer = trial.prepared(annealer)
     centre = hyperparameters.chosen(annealer, names)
     if checks.choice("estimator", estimator, ["paired", "pathwise"]) == "pathwise":
@@ -78,7 +80,7 @@ def sensitivity(
         return _summarized(_pathwise(trial, annealer, centre), jax.tree.map(np.zeros_like, centre))
     width, directions = checked_steps(0.1 if width is None else width, directions)
     if directions is None:
-        checks.count("replicas, for a standard error,", trial.replicas, 2)
+        checks.count("replicas, for a standard error,", trial.replicas, 2 * trial.group)
     centre = differences.first_order_only(centre)
     scales = hyperparameters.scales(annealer, trial.steps, centre)
     widths = hyperparameters.half_widths(scales, width, directions)
@@ -103,6 +105,10 @@ def checked_steps(width: Any, directions: Any) -> tuple[float, int | None]:
 def _pathwise(trial: Trial, annealer: Annealer, centre: dict[str, Any]) -> Differences:
     if not isinstance(trial.measure, str) and not callable(trial.measure):
         raise ValueError("success is a step function, so its pathwise derivative is always 0")
+    if annealer.interaction or annealer.dynamics.is_adjusted:
+        raise ValueError(
+            "a pathwise derivative cannot see copies, swaps or rejections: use 'paired'"
+        )
 
     def values(parameters: dict[str, Any]) -> tuple[Array, Scores]:
         scores = trial.scores(hyperparameters.substituted(annealer, parameters))

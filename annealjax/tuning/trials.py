@@ -10,11 +10,11 @@ import numpy as np
 from annealjax import checks
 from annealjax.engine import starts
 from annealjax.engine.ensemble import Cells, Ensemble
-from annealjax.engine.problem import Problem, check_annealer
+from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
 from annealjax.engine.run import Run
 from annealjax.loops import choice
-from annealjax.methods import Annealer
+from annealjax.methods import Annealer, interactions
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
 from annealjax.sweeps.success import Success
@@ -23,20 +23,24 @@ Measure = str | Success | Mapping[str, Any] | Callable[[Run], Any]
 
 
 class Scores(NamedTuple):
-    """Arrays of shape (replica, cell)."""
+    """Arrays of shape (group, cell). An independent replica is a group of one."""
 
     values: Any
     diverged: Any
+    """How many of its members did."""
 
 
 class Trial:
-    """Runs an annealer, whose leaves may vary over cells, and measures each replica."""
+    """Runs an annealer, whose leaves may vary over cells, and measures each group."""
 
-    def __init__(self, problem: Problem, steps: int, measure: Measure, backend: str) -> None:
+    def __init__(
+        self, problem: Problem, steps: int, measure: Measure, backend: str, group: int
+    ) -> None:
         self.problem, self.steps = problem, checks.count("steps", steps)
         self.backend = checks.choice("backend", backend, choice.NAMES)
         self.layout = Layout.of(problem.x0)
-        self.replicas = starts.replica_count(self.layout, problem.init, problem.replicas)
+        self.replicas = starts.replica_count(self.layout, problem.init, problem.replicas, group)
+        self.group = group
         self.measure = self._checked(measure)
 
     def _checked(self, measure: Any) -> Any:
@@ -52,13 +56,16 @@ class Trial:
 
     def prepared(self, annealer: Annealer) -> Annealer:
         """The annealer with its functions traced, so that their arrays are plain leaves."""
-        check_annealer(annealer)
         return annealer.prepared(self.layout.dtype)
 
     def changed(self, **changes: Any) -> "Trial":
         """The same trial with other fields in its problem."""
         return Trial(
-            dataclasses.replace(self.problem, **changes), self.steps, self.measure, self.backend
+            dataclasses.replace(self.problem, **changes),
+            self.steps,
+            self.measure,
+            self.backend,
+            self.group,
         )
 
     def scores(
@@ -68,19 +75,28 @@ class Trial:
         ensemble = Ensemble.start(self.problem, annealer, Cells(cells, streams))
         ensemble = ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False))
         results = ensemble.results()
+        diverged = results["diverged"].reshape(-1, self.group, cells).sum(axis=1)
         if callable(self.measure):
             values = jnp.stack([self._called(ensemble.cell(i)) for i in range(cells)], axis=1)
-        elif isinstance(self.measure, Success):
-            [values] = self.measure.judge(results, self.layout).values()
+            return Scores(values, diverged)
+        if isinstance(self.measure, Success):
+            name, [values] = "success", self.measure.judge(ensemble, results).values()
         else:
             # A diverged replica has no value to average, and leaving it out would bias the rest.
-            values = jnp.where(results["diverged"], np.nan, results[self.measure])
-        values = jnp.asarray(values, self.layout.dtype)
-        return Scores(values.reshape(-1, cells), results["diverged"].reshape(-1, cells))
+            name, values = (
+                self.measure,
+                jnp.where(results["diverged"], np.nan, results[self.measure]),
+            )
+        members = jnp.asarray(values, self.layout.dtype).reshape(-1, self.group, cells)
+        return Scores(interactions.score(name, members.swapaxes(1, 2), annealer.rungs), diverged)
 
     def _called(self, cell: Ensemble) -> Any:
         """A user's measure sees one cell at a time, so its own ensemble statistics hold."""
-        values = jnp.asarray(self.measure(Run.of(cell)))
-        if values.shape != (self.replicas,):
-            raise ValueError(f"measure must give one number for each replica, got {values.shape}")
-        return values
+        values, groups = (
+            jnp.asarray(self.measure(Run.of(cell)), self.layout.dtype),
+            self.replicas // self.group,
+        )
+        if values.shape not in ((self.replicas,), (groups,)):
+            each = "replica or group" if self.group > 1 else "replica"
+            raise ValueError(f"measure must give one number for each {each}, got {values.shape}")
+        return values.reshape(groups, -1).mean(axis=1)

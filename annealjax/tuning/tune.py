@@ -13,10 +13,10 @@ import xarray as xr
 from jax import Array
 
 from annealjax import checks, noise
-from annealjax.engine.problem import Problem
+from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
 from annealjax.loops.cells import PerCell, is_per_cell
-from annealjax.methods import Annealer, Knots
+from annealjax.methods import Annealer, Interaction, Knots
 from annealjax.progress import Progress
 from annealjax.sweeps.statistics import mean_interval, wilson_interval
 from annealjax.sweeps.success import Success
@@ -63,6 +63,7 @@ def tune(
     state: Mapping[str, Any] | None = None,
     bounds: Any = None,
     record: Record | Mapping[str, Any] | None = None,
+    interaction: Interaction | None = None,
     measure: Measure = "value",
     iterations: int = 20,
     optimizer: optax.GradientTransformation | None = None,
@@ -90,7 +91,8 @@ def tune(
     The other arguments are those of `sensitivity`.
     """
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
-    trial = Trial(problem, steps, measure, backend)
+    annealer = interacting(annealer, interaction)
+    trial = Trial(problem, steps, measure, backend, annealer.group_size)
     tuner = Tuner(
         trial, annealer, names, iterations, optimizer, width, directions, knots, test_replicas
     )
@@ -127,8 +129,9 @@ class Tuner:
         self.pairs = self.directions or size
         usual = trial.replicas * (1 if trial.layout.is_batch(trial.problem.init) else 8)
         self.test_replicas = checks.count(
-            "test_replicas", usual if test_replicas is None else test_replicas, 2
+            "test_replicas", usual if test_replicas is None else test_replicas, 2 * trial.group
         )
+        trial.changed(replicas=self.test_replicas)
         self.sign = -1 if isinstance(trial.measure, Success) else 1
 
     @property

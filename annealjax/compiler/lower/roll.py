@@ -141,7 +141,10 @@ class _Roller(Stager, Unroller):
         result = self.copy(value)
         rows = np.moveaxis(result.elements, axis, 0)[:: -1 if reverse else 1]
         # Short parts keep the digits of a long sum, and give each thread of a team its own.
-        part = min(math.isqrt(len(rows)), 32) if self.for_teams or len(rows) > LONGEST_SUM else 0
+        is_cut = self.for_teams or (
+            len(rows) > LONGEST_SUM and self.memory.buffers[result.buffer].dtype.kind == "f"
+        )
+        part = min(math.isqrt(len(rows)), 32) if is_cut else 0
         for sources, targets in _accumulation(np.arange(len(rows)), part):
             earlier, later = View(result.buffer, rows[sources]), View(result.buffer, rows[targets])
             self.combine(operation, later, earlier, self.read(later, share=False))

@@ -84,6 +84,10 @@ class Executor(abc.ABC, Generic[Constants, State]):
     def _launch(self, rows: range, slots: np.ndarray, lanes: int) -> Wait:
         """Start the steps in these rows of the table, for at least the first lanes."""
 
+    def _room(self, step: int) -> int:
+        """The most steps that one launch can take from here."""
+        return self.window
+
     def _leaves(self) -> Sequence[Values]:
         return [self.read(field) for field in self.loop.signature.numbers[Role.STATE]]
 
@@ -133,7 +137,7 @@ class Executor(abc.ABC, Generic[Constants, State]):
     def _next_chunk(self, step: int, end: int, lanes: int) -> _Launched:
         """A chunk ends with the window, or when it is long enough, or when its trace is full."""
         first = step - step % self.window
-        stop = min(end, first + self.window, step + self._pacer.steps)
+        stop = min(end, first + self.window, step + min(self._pacer.steps, self._room(step)))
         points, slots = slice(0, 0), self._no_slots
         if len(self.points):
             low, high = np.searchsorted(self.points, np.array([step, stop], np.int32), "right")

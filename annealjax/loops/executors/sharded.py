@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,13 +12,25 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from annealjax import devices
 from annealjax.compiler.ir.buffers import Role
-from annealjax.loops import cache, gpu, scan, tiles
+from annealjax.loops import cache, gpu, rounds, scan, tiles
 from annealjax.loops.executors.base import Executor, Wait
 from annealjax.loops.loop import Carry, Chunk, Loop, TakeChunk, Values
 
+_MOST_ROUNDS = 32
+# Some tens of milliseconds on a large card.
+_ROUNDS_OPERATIONS = 5e11
+
+
+class _Rounds(NamedTuple):
+    """Those of one launch. Each group lies on one device."""
+
+    number: int
+    every: int
+    cells: int
+
 
 class ShardedScanExecutor(Executor):
-    """`scan` on accelerators, or on several CPU devices, which exchange nothing."""
+    """`scan` on accelerators, on several CPU devices, or with groups. Devices exchange nothing."""
 
     queued = 1
 
@@ -28,12 +41,27 @@ class ShardedScanExecutor(Executor):
 
     def _allocate(self) -> None:
         self.mesh, self.shared = Mesh(np.array(devices.local()), ("lanes",)), dict[int, Array]()
-        self.padded_lanes = self.mesh.size * math.ceil(self.lanes / self.mesh.size)
+        groups = self.loop.body.groups
+        unit = self.mesh.size * (groups.span(self.cells) if groups else 1)
+        self.padded_lanes = unit * math.ceil(self.lanes / unit)
+        self.rounds = self._rounds_for(groups.every) if groups else None
         self.cell_of_lane = self._shared_out(np.arange(self.lanes, dtype=np.int32) % self.cells)
         self.fields: list[Values] = [
             np.broadcast_to(buffer.dtype.type(0), (*buffer.shape, self.lanes))
             for buffer in self.loop.signature.with_role(Role.STATE)
         ]
+
+    def _rounds_for(self, every: int) -> _Rounds:
+        """A launch has a fixed count of rounds, and even one with no steps takes some time."""
+        most = _ROUNDS_OPERATIONS / (every * self.lanes * self.loop.cost.operations)
+        return _Rounds(
+            int(np.clip(min(most, self.window / every), 1, _MOST_ROUNDS)), every, self.cells
+        )
+
+    def _room(self, step: int) -> int:
+        if self.rounds is None:
+            return self.window
+        return self.rounds.number * self.rounds.every - step % self.rounds.every
 
     def read(self, field: int, lanes: int | None = None) -> np.ndarray:
         return np.asarray(self.fields[field])[..., : lanes or self.lanes].copy()
@@ -61,7 +89,7 @@ class ShardedScanExecutor(Executor):
         chunk = self.loop.chunk(self.shared, slots, rows, self.cell_of_lane)
         state = [x if isinstance(x, Array) else self._shared_out(x) for x in self.fields]
         with jax.set_mesh(self.mesh):
-            take = _on_every_device(type(self), self.loop, self.capacity, self.mesh)
+            take = _on_every_device(type(self), self.loop, self.capacity, self.rounds, self.mesh)
             (self.fields, trace), done = take(chunk, state)
 
         def wait() -> list[np.ndarray]:
@@ -83,9 +111,12 @@ class GpuExecutor(ShardedScanExecutor):
 
 @cache.cached
 def _on_every_device(
-    kind: type[ShardedScanExecutor], loop: Loop, capacity: int, mesh: Mesh
+    kind: type[ShardedScanExecutor], loop: Loop, capacity: int, own: _Rounds | None, mesh: Mesh
 ) -> jax.stages.Wrapped:
     take = kind.chunk_function(loop, mesh.devices.flat[0])
+    if own:
+        interact = partial(rounds.interacted, loop, own.cells)
+        take = rounds.in_rounds(own.every, own.number, interact, take)
 
     def one_device(chunk: Chunk, state: list[Array]) -> tuple[Carry, Array]:
         carry = take(chunk, Carry(state, loop.empty_trace(capacity, len(chunk.cell_of_lane))))

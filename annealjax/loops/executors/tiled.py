@@ -8,7 +8,6 @@ import numpy as np
 
 from annealjax import devices, jaxprs
 from annealjax.compiler.ir.buffers import Role
-from annealjax.compiler.llvm.cpu.kernel import Binding
 from annealjax.loops import cache, cores, cpu, scan, tiles
 from annealjax.loops.barrier import OLD_XLA
 from annealjax.loops.executors.base import Executor, Wait
@@ -59,21 +58,20 @@ class CpuExecutor(_Tiled):
 
     def _allocate(self) -> None:
         super()._allocate()
-        self.binding = Binding(cpu.kernel(self.loop), self.count, self.cells)
+        self.binding = cpu.BoundKernel(
+            cpu.Compiled.of(self.loop, self.cells), self.lanes, self.cells
+        )
         for field, array in enumerate(self.state_tiles):
             self.binding.bind(field, array)
 
     def _share(self, buffer: int, values: Values) -> None:
-        varied = self.loop.inputs[buffer].varied
-        self.binding.bind(
-            buffer, tiles.cyclic(np.asarray(values), self.width) if varied else values
-        )
+        self.binding.bind(buffer, np.asarray(values))
 
     def _launch(self, rows: range, slots: np.ndarray, lanes: int) -> Wait:
         outputs = self._empty_outputs(slots)
         for number, array in enumerate(outputs, len(self.loop.inputs)):
             self.binding.bind(number, array)
-        cpu.run_on_all_cores(self.loop, self.binding, rows, slots, -(-lanes // self.width))
+        self.binding.run(rows, slots, lanes)
         return self._finished(outputs)
 
 

@@ -56,6 +56,11 @@ def _named(replicas: Replica, trace: Any) -> dict[str, Any]:
         "0.tally.tail_sum": tally.tail_sum,
         "0.tally.tail_error": tally.tail_error,
         "0.tally.first_hit": tally.first_hit,
+        "0.tally.total": tally.total,
+        "0.tally.total_error": tally.total_error,
+        "0.accepted": replicas.accepted,
+        "0.temperature": replicas.temperature,
+        "0.ledger": replicas.ledger,
         "1": trace,
     }
     leaves = jax.tree.leaves_with_path(parts)

@@ -18,6 +18,7 @@ from annealjax.methods import Annealer
 from annealjax.methods.cooling import START_OVER_ENERGY
 from annealjax.sweeps.axes import Axis
 from annealjax.sweeps.plan import Sweep
+from annealjax.sweeps.success import Success
 
 Identity = dict[str, list[str]]
 """For each part of a sweep its digest, and a text to show for it if that is short."""
@@ -79,9 +80,13 @@ def _inputs(sweep: Sweep) -> dict[str, Any]:
         "args": [each.args for each in sweep.objectives],
         "state": sorted((problem.state or {}).items()),
         "bounds": simulations[0].walls,
-        "success": success
-        and (success.fields, _floats([success.within, success.below, success.of])),
+        "success": success and _success(success, sweep),
     }
+
+
+def _success(success: Success, sweep: Sweep) -> Any:
+    numbers = _floats([success.within, success.below, success.of])
+    return success.fields, numbers, list(map(success.condition, sweep.examples))
 
 
 def _functions(sweep: Sweep) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import xarray as xr
 
-from annealjax.sweeps import dataset, summary
+from annealjax.sweeps import dataset, groups
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -51,7 +51,7 @@ def opened(path: Path) -> xr.Dataset:
     except (OSError, ValueError) as error:
         file.close()
         raise OSError(f"cannot read {path} ({error}); run the study again to write it") from None
-    data["missing"] = summary.missing(data)
+    data["missing"] = groups.missing(data)
     data.set_close(file.close)
     return data
 

@@ -172,6 +172,7 @@ def _stored_schema(schema: DatasetSchema) -> dict[str, Any]:
         "has_criterion_axis": schema.has_criterion_axis,
         "texts": schema.texts,
         "attributes": schema.attributes,
+        **({"groups": schema.groups} if schema.groups else {}),
     }
 
 
@@ -183,6 +184,7 @@ def _read_schema(stored: dict[str, Any]) -> DatasetSchema:
         variables=stored["variables"],
         thinning=stored["thinning"],
         criteria=stored["criteria"],
+        groups=stored.get("groups", {}),
         has_criterion_axis=stored["has_criterion_axis"],
         settings=texts["settings"],
         choices=list(map(Choice, texts["backend"], texts["backend_reason"])),

@@ -27,7 +27,7 @@ from annealjax.compiler.llvm.writer import Writer, c_name, element_type
 CACHE_LINE = 64
 _MOST_PERMUTED = 32  # registers
 POINTERS = ("buffers", "tables", "slots", "needs_exact", "workspace")
-COUNTS = ("first_tile", "last_tile", "first_step", "last_step", "cells", "tiles")
+COUNTS = ("first_tile", "last_tile", "cells", "tiles", "first_step", "last_step")
 
 
 class Frame(Writer):
@@ -91,7 +91,7 @@ class Frame(Writer):
 
     def load(self, buffer: int, element: Index) -> str:
         dtype, address = self.buffers[buffer].dtype, self._address(buffer, element)
-        if self._stride(self.buffers[buffer]) == 1:
+        if self._stride(self.buffers[buffer]) == 1 < self.width:
             single, mask = f"<1 x {element_type(dtype)}>", f"<{self.width} x i32> zeroinitializer"
             one = self.value(f"load {single}, ptr {address}, align 1")
             loaded = self.value(f"shufflevector {single} {one}, {single} poison, {mask}")
@@ -105,11 +105,12 @@ class Frame(Writer):
         self.lines.append(f"{self._store} {stored}, ptr {self._address(buffer, element)}, align 1")
 
     def element_at(self, look_up: Scalar, place: str) -> Index:
-        first = self.value(f"extractelement <{self.width} x i32> {place}, i32 0")
-        return super().element_at(look_up, self.value(f"sext i32 {first} to i64"))
+        if self.width > 1:
+            place = self.value(f"extractelement <{self.width} x i32> {place}, i32 0")
+        return super().element_at(look_up, self.value(f"sext i32 {place} to i64"))
 
     def load_at(self, look_up: Scalar, place: str) -> str:
-        if look_up.op == Op.LOOK_UP_ALIKE:
+        if look_up.op == Op.LOOK_UP_ALIKE or self.width == 1:
             return super().load_at(look_up, place)
         if self._fits_registers(look_up):
             return self._permuted(look_up, place)
@@ -150,7 +151,7 @@ class Frame(Writer):
         return self.call(name, kind, [("ptr", address), ("i32", 1), mask, (kind, "poison")])
 
     def store_at(self, look_up: Scalar, place: str, value: str) -> None:
-        if look_up.op == Op.LOOK_UP_ALIKE:
+        if look_up.op == Op.LOOK_UP_ALIKE or self.width == 1:
             super().store_at(look_up, place, value)
             return
         stored = self.stored_kind(look_up.dtype), self.to_stored(value, look_up.dtype)
@@ -181,6 +182,8 @@ class Frame(Writer):
 
     def library(self, function: str, dtype: np.dtype, operands: Sequence[str]) -> str:
         symbol, kind = c_name(function, dtype), self.kind(dtype)
+        if self.width == 1:
+            return self.call(symbol, kind, [(kind, x) for x in operands])
         if symbol not in self.declarations:
             self.declarations[symbol] = self._lane_by_lane(symbol, dtype, len(operands))
         return self.value(

@@ -1,11 +1,12 @@
 """A source as machine code for this processor, and calls of that code."""
 
 import ctypes
+import enum
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from functools import cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -36,18 +37,28 @@ class Code(NamedTuple):
     workspace_bytes: int
 
 
+class Form(enum.Enum):
+    """How a kernel lays out its work."""
+
+    UNROLLED = enum.auto()
+    ROLLED = enum.auto()
+    SCALAR = enum.auto()
+    """Rolled, for one lane at a time."""
+
+
 class CpuCompiler:
     """Renders a source for tiles of `width` lanes."""
 
-    def __init__(self, source: Source, rolled: bool, processor: Processor) -> None:
+    def __init__(self, source: Source, form: Form, processor: Processor) -> None:
         self.processor, self._dump, vector_bytes = processor, Dump("cpu"), processor.vector_bytes
         self.program: Rolled | Pipeline
-        if rolled:
+        if form != Form.UNROLLED:
             self.program = phases.rolled(source, self._dump)
         else:
             self.program = pipeline(phases.unrolled(source, self._dump), vector_bytes)
             self._dump("pipeline.txt", self.program.scheduled)
-        self.width = vector_bytes // source.widest_state * _vectors(self.program, vector_bytes)
+        width = vector_bytes // source.widest_state * _vectors(self.program, vector_bytes)
+        self.width = 1 if form == Form.SCALAR else width
 
     def rendered(self, exact: bool) -> Callable[[], Code]:
         """The rest of the work on the fast or the exact code, which hardly needs the GIL."""
@@ -79,13 +90,17 @@ class CpuKernel:
         self,
         buffers: tuple[Buffer, ...],
         source: Callable[[], Source],
-        rolled: bool,
+        form: Form,
         processor: Processor,
         key: str | None = None,
     ) -> None:
         """The source is asked for only if the disk cache has nothing under the key."""
-        self.buffers, self._processor, self._key = buffers, processor, unless_dumping(key)
-        self._compiler = cache(lambda: CpuCompiler(source(), rolled, processor))
+        self.buffers, self._processor, self._key = (
+            buffers,
+            processor,
+            disk_cache.derived(unless_dumping(key), ("CPU", form)),
+        )
+        self._compiler = cache(lambda: CpuCompiler(source(), form, processor))
         self._functions: dict[bool, _Function] = {}
         self._lock = threading.Lock()
         self.width, self._fast = self._code(exact=False)
@@ -132,6 +147,16 @@ def _vectors(program: Pipeline | Rolled, vector_bytes: int) -> int:
     return 4 if sizes and max(sizes) <= 16 else 1
 
 
+class Call(NamedTuple):
+    """A kernel with all its arguments but the rows."""
+
+    function: Any
+    arguments: tuple
+
+    def __call__(self, rows: range) -> None:
+        self.function(*self.arguments, rows.start, rows.stop)
+
+
 class Binding:
     """A kernel with arrays for its buffers, laid out as `frame` describes."""
 
@@ -139,7 +164,8 @@ class Binding:
         self.kernel, self.tiles, self.cells = kernel, tiles, cells
         self._arrays: dict[int, np.ndarray] = {}
         self._addresses = (ctypes.c_void_p * len(kernel.buffers))()
-        self._needs_exact = ctypes.create_string_buffer(tiles)
+        self._needs_exact = bytearray(tiles)
+        self._flags = (ctypes.c_char * tiles).from_buffer(self._needs_exact)
 
     def bind(self, buffer: int, values: ArrayLike) -> None:
         """Give a buffer its array. State and outputs must be contiguous, and change in place."""
@@ -148,16 +174,20 @@ class Binding:
 
     def run(self, rows: range, slots: bytes, tiles: range) -> None:
         """Take some tiles through the steps in these rows. `slots` has an int32 for each row."""
-        self._call(self.kernel.function(exact=False), rows, slots, tiles)
-        flags = self._needs_exact.raw
-        if flags.find(1, tiles.start, tiles.stop) >= 0:
-            for tile in filter(flags.__getitem__, tiles):
-                self._call(self.kernel.function(exact=True), rows, slots, range(tile, tile + 1))
-                self._needs_exact[tile] = b"\0"
+        self.call(slots, tiles)(rows)
+        self.redo_rare_cases(rows, slots, tiles)
 
-    def _call(self, function: _Function, rows: range, slots: bytes, tiles: range) -> None:
-        workspace = np.empty(function.code.workspace_bytes + frame.CACHE_LINE, np.uint8)
-        aligned = -(-workspace.ctypes.data // frame.CACHE_LINE) * frame.CACHE_LINE
-        pointers = self._addresses, function.code.tables, slots, self._needs_exact, aligned
-        counts = tiles.start, tiles.stop, rows.start, rows.stop, self.cells, self.tiles
-        function.call(*pointers, *counts)
+    def redo_rare_cases(self, rows: range, slots: bytes, tiles: range) -> None:
+        """Take the tiles that the fast code has left through the same rows."""
+        if self._needs_exact.find(1, tiles.start, tiles.stop) >= 0:
+            for tile in filter(self._needs_exact.__getitem__, tiles):
+                self.call(slots, range(tile, tile + 1), exact=True)(rows)
+                self._needs_exact[tile] = 0
+
+    def call(self, slots: bytes, tiles: range, exact: bool = False) -> Call:
+        """A call of the kernel on some tiles."""
+        function = self.kernel.function(exact)
+        room = np.empty(function.code.workspace_bytes + frame.CACHE_LINE, np.uint8)
+        workspace = room[-room.ctypes.data % frame.CACHE_LINE :].ctypes.data_as(ctypes.c_void_p)
+        pointers = self._addresses, function.code.tables, slots, self._flags, workspace
+        return Call(function.call, (*pointers, tiles.start, tiles.stop, self.cells, self.tiles))

@@ -28,8 +28,9 @@ class RolledWriter(Frame):
         with self.loop("%first_step", "%last_step") as (step, _):
             self.point_at(Role.ROW, step)
             write_stages(self, self.program.step, partial(_SideBySide, self), {})
-            with self.recording(tile, step):
-                write_stages(self, self.program.observation, partial(_SideBySide, self), {})
+            if self.program.observation:
+                with self.recording(tile, step):
+                    write_stages(self, self.program.observation, partial(_SideBySide, self), {})
 
 
 class _SideBySide(StageWriter):

@@ -60,7 +60,8 @@ class Frame(Writer):
         self.begin("start")
         for index, name in enumerate(SIZES):
             self.lines.append(f"%{name} = load i32, ptr {self.offset('%sizes', 'i32', index)}")
-        self.write_thread()
+        with self.when(self.indices("icmp slt", "%first_step", "%last_step")):
+            self.write_thread()
         self.lines[:0] = ["entry:", *self._variables, "br label %start"]
         operands, results = passed(self.buffers)
         parameters = [f"ptr noalias readonly %{name}" for name in HEADER]
