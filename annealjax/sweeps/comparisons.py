@@ -69,7 +69,7 @@ def _hits(data: xr.Dataset, length: int) -> xr.DataArray:
     """A run of this length would not have seen a later divergence."""
     hit, stop = data["first_hit"], data["diverged_step"]
     succeeds = (hit >= 0) & (hit <= length) & ((stop < 0) | (stop > length))
-    return groups.count(data, groups.scores(data, succeeds.rename("success")))
+    return groups.count(data, groups.scores(data, "success", succeeds))
 
 
 def paired_difference(
@@ -111,7 +111,7 @@ def _in_units(field: xr.DataArray, unit: int) -> xr.DataArray:
 def _scores(data: xr.Dataset, field: str) -> xr.DataArray:
     values = data[field].astype(float)
     is_flag = field in ("success", "diverged")
-    return groups.scores(data, values if is_flag else values.where(~data["diverged"]))
+    return groups.scores(data, field, values if is_flag else values.where(~data["diverged"]))
 
 
 def _mean_of_pairs(changes: xr.DataArray, counts: xr.DataArray, is_rate: bool) -> xr.Dataset:

@@ -212,7 +212,7 @@ def _with_success(data: xr.Dataset, fields: list[str], as_axis: bool) -> xr.Data
     success = data[names].to_dataarray("criterion").assign_coords(criterion=fields)
     success = success.transpose(..., "criterion", "replica")
     success = success if as_axis else success.squeeze("criterion", drop=True)
-    count = groups.count(data, groups.scores(data, success.rename("success")))
+    count = groups.count(data, groups.scores(data, "success", success))
     finished = groups.count(data, ~data["missing"])
     trials = finished.where(finished > 0)
     low, high = wilson_interval(count, trials)

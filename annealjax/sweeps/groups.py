@@ -13,14 +13,14 @@ def sizes(data: xr.Dataset) -> xr.DataArray:
     return data["group_size"] if "group_size" in data else xr.DataArray(1)
 
 
-def scores(data: xr.Dataset, field: xr.DataArray) -> xr.DataArray:
-    """A named field with each replica's number replaced by its group's."""
+def scores(data: xr.Dataset, name: str, field: xr.DataArray) -> xr.DataArray:
+    """A field with each replica's number replaced by its group's."""
     if "group_size" not in data:
         return field
     own, result = field.transpose(..., "replica"), field
     for size, rungs in {*zip(sizes(data).values.flat, data["rungs"].values.flat, strict=True)}:
         members = own.values.reshape(*own.shape[:-1], -1, size)
-        shared = interactions.score(str(field.name), members, rungs).repeat(size, axis=-1)
+        shared = interactions.score(name, members, rungs).repeat(size, axis=-1)
         is_such = (sizes(data) == size) & (data["rungs"] == rungs)
         result = own.copy(data=shared).where(is_such, result)
     return result

@@ -127,6 +127,7 @@ class Sweep:
         """Raise now what a retest would, and give a sweep of its size."""
         if retest.by and self.record.first_hit is None:
             raise ValueError("a time to solution needs first hits: add record={'first_hit': level}")
+        starts.replica_count(self.layout, None, retest.replicas, self.group)
         return self.one_cell(retest.replicas)
 
     @cached_property

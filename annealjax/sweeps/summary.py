@@ -60,15 +60,18 @@ def cell_statistics(data: xr.Dataset, timed: bool = False) -> xr.Dataset:
     Args:
         timed: Whether to add the time to solution, if there are first hits.
     """
-    fields = [sound(data, "value"), groups.scores(data, sound(data, "best_value"))]
+    fields = {name: sound(data, name) for name in ("value", "best_value")}
     if "first_hit" in data:
         hits = sound(data, "first_hit")
-        fields.append(groups.scores(data, hits.where(~(hits < 0), np.inf)))
+        fields["first_hit"] = hits.where(~(hits < 0), np.inf)
     figures = {name: data[name] for name in _RATES if name in data}
     if timed and "first_hit" in data:
         times = comparisons.best_time_to_solution(data)
         figures |= {new: times[old] for new, old in TIMES.items()}
-    figures |= {f"median_{field.name}": field.median("replica") for field in fields}
+    figures |= {
+        f"median_{name}": groups.scores(data, name, x).median("replica")
+        for name, x in fields.items()
+    }
     return xr.Dataset(figures | {"diverged": data["diverged"].sum("replica")})
 
 

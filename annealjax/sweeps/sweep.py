@@ -11,7 +11,7 @@ import xarray as xr
 from annealjax import checks
 from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record, Snapshot
-from annealjax.engine.run import warn_if_all_diverged
+from annealjax.engine.run import warn_if_all_diverged, warn_if_all_rejected
 from annealjax.methods import Annealer, Interaction
 from annealjax.progress import Progress
 from annealjax.sweeps import summary
@@ -88,6 +88,8 @@ def sweep(
             stored.fill(bar, own)
             data = stored.run(bar) if shard is None else stored.store.load()
     warn_if_all_diverged(data["diverged"].values[~data["missing"].values], stacklevel=2)
+    if "acceptance_rate" in data:
+        warn_if_all_rejected(data["acceptance_rate"].values, stacklevel=2)
     return data if again is None else _retested(planned, data, again, progress)
 
 

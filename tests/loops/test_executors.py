@@ -150,6 +150,20 @@ for kind in (AxisType.Auto, AxisType.Explicit):
     run_script(JOBS + script, devices=4)
 
 
+@pytest.mark.slow
+def test_groups_stay_whole_on_several_devices():
+    script = """
+for each in aj.Resample(size=6, every=2), aj.Exchange(size=3, hottest=4, every=2):
+    options.update(replicas=30, interaction=each)
+    with jax.default_device(jax.devices()[1]):
+        alone = results("fused")
+    np.testing.assert_allclose(results("scan"), alone, atol=1e-4)
+    with emulating(None):
+        np.testing.assert_allclose(results("fused"), alone, atol=1e-4)
+"""
+    run_script(JOBS + script, devices=4)
+
+
 def test_worker_threads_use_the_default_device():
     script = """
 import jax, jax.numpy as jnp, annealjax as aj

@@ -285,3 +285,22 @@ def test_a_checkpoint_of_format_1_is_resumed_and_not_started_again(tmp_path, mon
     resumed = aj.sweep(*job, **options, out=tmp_path)
     assert steps == list(range(18, 31))
     xr.testing.assert_allclose(resumed, whole, atol=1e-5)
+
+
+def with_groups(**options):
+    annealer = aj.ksa(step_size=0.1, energy=1, metropolis=True)
+    axes = {"interaction": [aj.Resample(size=4, every=3), aj.Exchange(size=2, hottest=3, every=3)]}
+    options |= {"steps": 12, "replicas": 8, "record": {"average": "value", "burn_in": 2}}
+    return aj.sweep(aj.objectives.double_well, [1.0], annealer, axes, **options)
+
+
+def test_a_store_with_groups_and_witnesses_opens_and_goes_on(tmp_path, monkeypatch):
+    """It holds the first block, and the second at step 7."""
+    whole, part = with_groups(), aj.load(STORED / "groups")
+    xr.testing.assert_allclose(part["log_partition"], whole["log_partition"], atol=1e-5)
+    assert part["missing"].all("replica").values.tolist() == [False, True]
+    shutil.copytree(STORED / "groups", tmp_path, dirs_exist_ok=True)
+    steps = steps_written(monkeypatch)
+    resumed = with_groups(out=tmp_path)
+    assert steps[:4] == [8, 9, 10, 11]
+    xr.testing.assert_allclose(resumed, whole, atol=1e-5)
