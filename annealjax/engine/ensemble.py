@@ -180,8 +180,6 @@ class Ensemble:
         tail = self.record.tail_mean
         if tail is not None and tail > steps and self.step + steps != self.end:
             raise ValueError(f"tail_mean is {tail}, which is more than the {steps} steps to take")
-        if (self.record.burn_in or 0) >= self.step + steps != self.end:
-            raise ValueError(f"burn_in is {self.record.burn_in}, which leaves no steps to average")
 
     def _check_trace(self, steps: int) -> None:
         if self.record.trace:
@@ -209,7 +207,7 @@ class Ensemble:
         replicas, shaped = lanes_first(self.replicas), self.layout.moving_part
         point, tally = replicas.point, replicas.tally
         total: Any = tally.tail_sum
-        averaged = self.layout.dtype.type(max(self.step - (self.record.burn_in or 0), 1))
+        averaged = self.layout.dtype.type(max(self.step - (self.record.burn_in or 0), 0) or np.nan)
         accepted, interaction = replicas.accepted, self.simulation.annealer.interaction
         return {
             "position": shaped(point.position),

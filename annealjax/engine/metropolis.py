@@ -13,8 +13,9 @@ def work(dynamics: Dynamics, origin: Point, end: Point, leaving: Array, arriving
     """The energy that a step has gained, from its displacement before and after any bounce."""
     # Grouped by coordinate, since the terms nearly cancel.
     trapezoid = (leaving * origin.gradient + arriving * end.gradient) / 2
-    kicks = (end.gradient - origin.gradient) * (end.gradient + origin.gradient)
-    return end.value - origin.value + jnp.sum(dynamics.diffusion_time / 4 * kicks - trapezoid)
+    # A length comes first, since the square of a force may not fit a float.
+    lag = dynamics.diffusion_time / 4 * (end.gradient - origin.gradient)
+    return end.value - origin.value + jnp.sum(lag * (end.gradient + origin.gradient) - trapezoid)
 
 
 def settled(dynamics: Dynamics, origin: Point, end: Point, left: State, accepts: Array) -> Point:

@@ -152,10 +152,12 @@ class Annealer(eqx.Module):
         """
         is_warm, landscape = (old > 0) & (new > 0), self.landscape
         old, new = jnp.where(is_warm, old, 1), jnp.where(is_warm, new, 1)
+        # Only ratios of energies, whose products may not fit a float.
+        change = (new - old) / old
         if not isinstance(landscape, FixedThreshold):
-            return value * ((new - old) / old / new)
+            return value / new * change
         above = jnp.vectorize(landscape.log_weight_above)(value, old, new)
-        return jnp.minimum(value, landscape.threshold) * ((new - old) / old / new) + above
+        return jnp.minimum(value, landscape.threshold) / new * change + above
 
     def reheated(
         self,

@@ -124,9 +124,9 @@ class FixedThreshold(Landscape):
         nodes, weights = np.array(np.polynomial.legendre.leggauss(_NODES), value.dtype) / 2
         near, growth = height / jnp.expm1(span), jnp.expm1(span * (nodes + 0.5))
         heats = jax.vmap(heat)(near * growth)
-        terms = weights * (growth + 1) * (new - old) / (heats + old) / (heats + new)
+        terms = weights * (near * (growth + 1) / (heats + new)) * ((new - old) / (heats + old))
         # One term after another, so that they round alike in every layout.
-        return near * span * sum(terms) + jnp.log1p(top / old) - jnp.log1p(top / new)
+        return span * sum(terms) + jnp.log1p(top / old) - jnp.log1p(top / new)
 
 
 class RunningMinimum(Landscape):

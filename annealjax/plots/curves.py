@@ -26,13 +26,22 @@ class Curve(NamedTuple):
     traces: dict[str, np.ndarray]
     diverged_step: np.ndarray
     group_size: int
+    diverged: int
     missing: int = 0
     """How many more replicas have not finished."""
+
+    def coldest(self, rungs: int) -> "Curve":
+        """Only the first rung of each ladder, with the best value of any rung."""
+        traces = {name: x[::rungs] for name, x in self.traces.items() if hasattr(x, "shape")}
+        if "best_value" in traces:
+            ladders = np.reshape(self.traces["best_value"], (-1, rungs, len(self.steps)))
+            traces["best_value"] = ladders.min(axis=1)
+        return self._replace(traces=traces, diverged_step=self.diverged_step[::rungs], group_size=1)
 
     @property
     def label(self) -> str:
         """Its name for a legend, which owns up to diverged and missing replicas."""
-        counts = {"diverged": np.count_nonzero(self.diverged_step >= 0), "missing": self.missing}
+        counts = {"diverged": self.diverged, "missing": self.missing}
         return style.text(self.name) + "".join(f" ({n} {what})" for what, n in counts.items() if n)
 
     @property
@@ -81,7 +90,9 @@ def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
             method_name(annealer),
             _by_field(results.trace, results.ensemble.record.trace),
         )
-        yield Curve(name or method, method, results.trace_steps, traces, stops, annealer.group_size)
+        sizes = annealer.group_size, int((stops >= 0).sum())
+        curve = Curve(name or method, method, results.trace_steps, traces, stops, *sizes)
+        yield curve.coldest(annealer.rungs) if annealer.rungs > 1 else curve
         return
     if not isinstance(results, xr.Dataset):
         raise TypeError(f"results must be a Run, a sweep or a dict of them, got {results!r}")
@@ -95,9 +106,12 @@ def _split(name: str, results: Any, is_one_of_many: bool) -> Iterator[Curve]:
         title = ", ".join([name] * is_one_of_many + words) or method
         steps = cell["step"].values if "step" in cell else np.zeros(0, int)
         traces, diverged_step = summary.traces_of(cell), cell["diverged_step"].values
-        yield Curve(
-            title, method, steps, traces, diverged_step, int(groups.sizes(cell)), int(missing.sum())
+        counts = int(groups.sizes(cell)), int((diverged_step >= 0).sum()), int(missing.sum())
+        curve, rungs = (
+            Curve(title, method, steps, traces, diverged_step, *counts),
+            int(cell.get("rungs", 1)),
         )
+        yield curve.coldest(rungs) if rungs > 1 else curve
 
 
 def _by_field(trace: Any, asked: Any) -> dict[str, Any]:

@@ -82,12 +82,12 @@ def _panels(name: str, data: xr.Dataset) -> Iterator[tuple[str, xr.Dataset]]:
 def _draw(
     figure: Figure, axes: list[Axes], panels: list[tuple[str, xr.Dataset]], variable: Any
 ) -> None:
-    statistics = [summary.cell_statistics(panel) for _, panel in panels]
+    statistics = [summary.cell_statistics(panel, variable in summary.TIMES) for _, panel in panels]
     available = [str(name) for name in statistics[0] if all(name in each for each in statistics)]
     default = "success_rate" if "success_rate" in available else "median_best_value"
     variable = checks.choice("variable", variable or default, available)
     scale = _scale(variable, [each[variable].values for each in statistics])
-    colours = mpl.colormaps["viridis_r" if variable.startswith("median") else "viridis"]
+    colours = mpl.colormaps["viridis_r" if variable.startswith(("median", "time")) else "viridis"]
     for ax, (title, panel), cells in zip(axes, panels, statistics, strict=True):
         share = cells["diverged"] / panel.sizes["replica"]
         values, share, (y, x) = _arranged(ax, cells[variable], share, _plane(panel))

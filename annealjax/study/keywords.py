@@ -75,7 +75,7 @@ class Keywords:
             raise ValueError(f"{name} has no values")
         if isinstance(values, list):
             read = [self._value(name, value) for value in values]
-            labelled = {schedules.label(x): x for x in read if isinstance(x, Knots)}
+            labelled = {schedules.label(x, self._steps): x for x in read if isinstance(x, Knots)}
             return labelled if len(labelled) == len(read) else read
         if len(_RANGE_WORDS.intersection(map(str.lower, values))) < 2:
             return {label: self._value(name, value) for label, value in values.items()}

@@ -30,6 +30,8 @@ def read(table: dict[str, list], steps: int) -> Knots:
     return Knots(*zip(*points, strict=True))
 
 
-def label(schedule: Knots) -> str:
-    """Its temperatures in turn."""
-    return " to ".join(f"{each:g}" for each in schedule.temperatures)
+def label(schedule: Knots, steps: int) -> str:
+    """Its temperatures in turn, with their steps unless it is geometric over the whole run."""
+    knots = zip(schedule.temperatures, schedule.steps, strict=True)
+    is_geometric = schedule.steps == (0, steps)
+    return " to ".join(f"{value:g}" + f" at {step}" * (not is_geometric) for value, step in knots)

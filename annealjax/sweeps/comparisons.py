@@ -87,7 +87,7 @@ def paired_difference(
         The `mean` difference, its 95% interval `low` to `high`, and how many independent `pairs`
         there are. Of anything but success it is NaN if a replica diverged.
     """
-    both = [_as_dataset(first), _as_dataset(second)]
+    both = [_unlabelled(_as_dataset(each)) for each in (first, second)]
     if len({each.sizes["replica"] for each in both}) > 1:
         raise ValueError("a paired difference needs as many replicas on one side as on the other")
     names = [str(name) for name, x in both[0].items() if "replica" in x.dims and name in both[1]]
@@ -96,11 +96,24 @@ def paired_difference(
     )
     if field == "first_hit":
         raise ValueError("a replica that never hit has no time to average: use time_to_solution")
-    unit = math.lcm(*(size for each in both for size in groups.sizes(each).values.flat))
-    left, right = (_in_units(_scores(each, field), unit) for each in both)
-    is_absent = _in_units(groups.missing(both[0]) | groups.missing(both[1]), unit) > 0
+    left, right = (_scores(each, field) for each in both)
     with xr.set_options(arithmetic_join="exact"):
-        return _mean_of_pairs((left - right).where(~is_absent, 0), ~is_absent, field == "success")
+        changes, is_absent = left - right, groups.missing(both[0]) | groups.missing(both[1])
+    units = xr.apply_ufunc(np.lcm, *map(groups.sizes, both))
+    found = xr.Dataset()
+    for unit in np.unique(units):
+        counts = _in_units(is_absent, unit) == 0
+        own = _mean_of_pairs(_in_units(changes, unit).where(counts, 0), counts, field == "success")
+        found = own.where(units == unit, found) if found else own
+    if (found["pairs"] < 2).all():
+        raise ValueError("an interval needs at least two replicas, or two groups")
+    return found
+
+
+def _unlabelled(data: xr.Dataset) -> xr.Dataset:
+    """Replicas pair by their place, and an axis of one value pairs with any other."""
+    single = [dim for dim, size in data.sizes.items() if size == 1 and dim != "replica"]
+    return data.squeeze(single, drop=True).drop_vars("replica", errors="ignore")
 
 
 def _in_units(field: xr.DataArray, unit: int) -> xr.DataArray:
@@ -116,10 +129,8 @@ def _scores(data: xr.Dataset, field: str) -> xr.DataArray:
 
 def _mean_of_pairs(changes: xr.DataArray, counts: xr.DataArray, is_rate: bool) -> xr.Dataset:
     pairs = counts.sum("replica")
-    if (pairs < 2).all():
-        raise ValueError("an interval needs at least two replicas, or two groups")
     total, enough = changes.sum("replica", skipna=False), pairs.where(pairs > 1)
-    mean = total / enough
+    mean = total / pairs.where(pairs > 0)
     if is_rate:
         # Bonett and Price add a pair of each sign, since even equal outcomes prove no equality.
         centre = total / (enough + 2)
@@ -134,7 +145,12 @@ def _mean_of_pairs(changes: xr.DataArray, counts: xr.DataArray, is_rate: bool) -
 def _as_dataset(results: Run | xr.Dataset) -> xr.Dataset:
     """A run's numbers for each replica, as those of one cell."""
     if isinstance(results, xr.Dataset):
-        return results
+        # `where` turns flags and counts into floats, with NaN for what it leaves out.
+        flags = {x: results[x].astype(bool) for x in ("missing", "diverged") if x in results}
+        counts = {
+            x: results[x].fillna(1).astype(int) for x in ("group_size", "rungs") if x in results
+        }
+        return results.assign(flags | counts)
     if not isinstance(results, Run):
         raise TypeError(f"expected a Run, or a sweep's dataset or part of one, got {results!r:.80}")
     annealer, fields = results.ensemble.simulation.annealer, results.ensemble.results()

@@ -19,6 +19,10 @@ def scores(data: xr.Dataset, name: str, field: xr.DataArray) -> xr.DataArray:
         return field
     own, result = field.transpose(..., "replica"), field
     for size, rungs in {*zip(sizes(data).values.flat, data["rungs"].values.flat, strict=True)}:
+        if own.shape[-1] % size:
+            raise ValueError(
+                f"select replicas in whole groups of {size}, not {own.shape[-1]} of them"
+            )
         members = own.values.reshape(*own.shape[:-1], -1, size)
         shared = interactions.score(name, members, rungs).repeat(size, axis=-1)
         is_such = (sizes(data) == size) & (data["rungs"] == rungs)

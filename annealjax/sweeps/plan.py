@@ -73,6 +73,8 @@ class Sweep:
         self.backend = checks.choice("backend", backend, choice.NAMES)
         self.block_size = None if block_size is None else checks.count("block_size", block_size)
         self.layout, self.record = Layout.of(problem.x0), Record.of(problem.record)
+        if (self.record.burn_in or 0) >= self.steps:
+            raise ValueError(f"burn_in is {self.record.burn_in}, which leaves no steps to average")
         self.replicas = starts.replica_count(self.layout, problem.init, problem.replicas)
         self._check_size(cell_count(axes))
         if checks.is_staging() or checks.is_traced((vars(problem), annealer, axes)):

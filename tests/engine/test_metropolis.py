@@ -86,3 +86,26 @@ def test_a_users_dynamics_sees_the_value(backend):
     assert optimizer.update(2 * x, state, value=x**2)[0] == pytest.approx(-4)
     with pytest.raises(ValueError, match="give update the loss"):
         optimizer.update(2 * x, state)
+
+
+@pytest.mark.parametrize("name", LONG_STEPS)
+def test_the_units_of_energy_do_not_matter(name, backend):
+    def run(unit):
+        step = LONG_STEPS[name].dynamics.step_size / unit ** (1 if name == "sa" else 0.5)
+        changes = {"friction": unit**0.5, "damping": "constant"} if name == "ksa" else {}
+        annealer = LONG_STEPS[name].replace(
+            step_size=step, temperature=unit, metropolis=True, **changes
+        )
+        return aj.anneal(
+            lambda x, unit: unit * well(x),
+            0.3,
+            annealer,
+            args=(np.float32(unit),),
+            steps=10,
+            replicas=64,
+            interaction=aj.Exchange(size=2, hottest=3, every=1),
+            backend=backend,
+        ).position
+
+    for unit in 2.0**-80, 2.0**80:
+        np.testing.assert_allclose(run(unit), run(1.0), atol=1e-3)

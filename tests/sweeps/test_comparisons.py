@@ -155,6 +155,28 @@ def test_a_paired_difference_is_scipys_and_is_narrower_for_shared_noise():
     )
 
 
+def test_cells_are_compared_alike_however_they_were_selected():
+    axes = {"interaction": {"no": None, "ladder": LADDER, "all": aj.Resample(size=24)}}
+    data = aj.sweep(*JOB, axes, **SIZE, record={"first_hit": 0.2, "trace": ["temperature"]})
+    alone, ladder = data.sel(interaction="no"), data.sel(interaction="ladder")
+    found = aj.paired_difference(data, alone)
+    assert found["pairs"].values.tolist() == [24, 6, 1] and found["low"][2].isnull()
+    one = aj.paired_difference(data.isel(interaction=[1]), data.isel(interaction=[0]))
+    assert one["low"] == found["low"][1] == aj.paired_difference(ladder, alone)["low"]
+    kept = aj.time_to_solution(data.where(data["group_size"] == 4, drop=True))
+    np.testing.assert_array_equal(kept["time"][0], aj.time_to_solution(ladder)["time"])
+    assert (
+        aj.paired_difference(ladder.isel(replica=slice(12)), ladder.isel(replica=slice(12, 24)))[
+            "pairs"
+        ]
+        == 3
+    )
+    with pytest.raises(ValueError, match="whole groups of 4"):
+        aj.time_to_solution(ladder.isel(replica=slice(10)))
+    [line] = aj.plots.traces(ladder, field="temperature").axes[0].lines
+    np.testing.assert_allclose(line.get_ydata()[-1], KSA.temperature(39), rtol=1e-5)
+
+
 @pytest.mark.parametrize("shares", [(0.02, 0.01), (0.3, 0.1)])
 def test_the_interval_of_a_difference_in_rates_covers_the_truth(shares):
     draws, dims = np.random.default_rng(0).random((2000, 80)), ("seed", "replica")
@@ -174,8 +196,9 @@ def test_an_average_is_the_mean_of_the_trace(backend):
     run = aj.resume(aj.anneal(*JOB, **SIZE, record=record, backend=backend), steps=9)
     for name, trace in run.trace.items():
         np.testing.assert_allclose(run.average[name], np.float64(trace)[:, 8:].mean(1), rtol=1e-6)
+    assert np.isnan(aj.anneal(*JOB, steps=7, record=record).average["left"]).all()
     with pytest.raises(ValueError, match="leaves no steps"):
-        aj.anneal(*JOB, steps=7, record=record)
+        aj.sweep(*JOB, {}, steps=7, record=record)
 
 
 def test_success_may_be_a_function_which_a_store_remembers(tmp_path):
