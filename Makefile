@@ -1,4 +1,4 @@
-# Each target builds the environment that it needs, given only Python 3.11+ and make.
+# Each target builds the environment that it needs, given only Python 3.14 and make.
 PYTHON ?= python3
 VENV ?= .venv
 STUDY ?= alpine

@@ -2,12 +2,9 @@
 
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
-
-Result = TypeVar("Result")
 
 
-def started(work: Callable[[], Result]) -> Future[Result]:
+def started[Result](work: Callable[[], Result]) -> Future[Result]:
     """The work, on a thread of its own. The process waits for it before it exits."""
     pool = ThreadPoolExecutor(1, thread_name_prefix="annealjax-compile")
     future = pool.submit(work)
@@ -15,7 +12,7 @@ def started(work: Callable[[], Result]) -> Future[Result]:
     return future
 
 
-def finished(result: Result) -> Future[Result]:
+def finished[Result](result: Result) -> Future[Result]:
     """A result that is already there."""
     future = Future[Result]()
     future.set_result(result)

@@ -5,14 +5,12 @@ import dataclasses
 import difflib
 import numbers
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
 from jax.extend import core
 from jax.interpreters import mlir
-
-Options = TypeVar("Options")
 
 
 def is_traced(tree: Any) -> bool:
@@ -101,7 +99,7 @@ def suggestion(word: Any, options: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(options)}"
 
 
-def options(name: str, kind: type[Options], value: Any) -> Options:
+def options[Options](name: str, kind: type[Options], value: Any) -> Options:
     """An instance of the dataclass `kind`, from itself or from a dict of its keywords."""
     if isinstance(value, kind):
         return value

@@ -2,11 +2,8 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
-from typing import TypeVar
 
 import jax
-
-Result = TypeVar("Result")
 
 
 def local() -> tuple[jax.Device, ...]:
@@ -52,7 +49,7 @@ def at_compile_time() -> Iterator[None]:
         yield
 
 
-def deferred(work: Callable[[], Result]) -> Callable[[], Result]:
+def deferred[Result](work: Callable[[], Result]) -> Callable[[], Result]:
     """Work for compile time, in this thread's precision, whichever thread comes to need it."""
     x64 = jax.enable_x64.value
 

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 from jax.extend import core
-
-Value = TypeVar("Value")
 
 CALLS = ("jit", "closed_call", "custom_jvp_call", "custom_vjp_call", "remat2")
 
@@ -58,7 +56,7 @@ def listed(equation: core.JaxprEqn, results: Any) -> list[Any]:
     return list(results) if equation.primitive.multiple_results else [results]
 
 
-def interpret(
+def interpret[Value](
     closed: Any,
     inputs: Sequence[Value],
     constant: Callable[[Any, Any], Value],
@@ -128,7 +126,7 @@ def retraced(closed: core.ClosedJaxpr, function: Callable[[list[Any]], Any]) -> 
     return jax.make_jaxpr(function)(examples)
 
 
-def while_parts(equation: core.JaxprEqn, inputs: list[Value]) -> tuple[list[Value], ...]:
+def while_parts[Value](equation: core.JaxprEqn, inputs: list[Value]) -> tuple[list[Value], ...]:
     """A while loop's operands: the constants of its test and of its body, and what it carries."""
     first = equation.params["cond_nconsts"]
     second = first + equation.params["body_nconsts"]

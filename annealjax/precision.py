@@ -2,7 +2,6 @@
 would compute in TF32 and a TPU in bfloat16."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import jax
 from jax import lax
@@ -10,13 +9,10 @@ from jax.extend import core
 
 from annealjax import jaxprs
 
-Inputs = TypeVar("Inputs")
-Result = TypeVar("Result")
-
 _PRODUCTS = ("dot_general", "conv_general_dilated")
 
 
-def full(function: Callable[[Inputs], Result]) -> Callable[[Inputs], Result]:
+def full[Inputs, Result](function: Callable[[Inputs], Result]) -> Callable[[Inputs], Result]:
     """The function, with the highest precision in each product for which the user set none."""
 
     def precise(inputs: Inputs) -> Result:

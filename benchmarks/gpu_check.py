@@ -77,6 +77,12 @@ def check_short_paths(replicas: int, larger_replicas: int) -> bool:
     rows.append(
         partial(alpine, "float64", ALPINE._replace(start=np.full(12, 6.0)), ALPINE.annealer())
     )
+    adjusted = ALPINE.annealer().replace(metropolis=True)
+    rows.append(partial(alpine, "metropolis", ALPINE, adjusted))
+    rows += [
+        partial(alpine, type(each).__name__, ALPINE, ALPINE.annealer(), interaction=each)
+        for each in (aj.Resample(size=8, every=3), aj.Exchange(size=4, hottest=3, every=3))
+    ]
     rows += [
         partial(_short_path, each.name, each, each.annealer(), replicas=larger_replicas)
         for each in WORKLOADS[1:] + LARGER_WORKLOADS

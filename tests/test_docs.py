@@ -23,8 +23,6 @@ def test_python_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "example"}
     for block in blocks(page, "python"):
-        if "from flax import nnx" in block:
-            pytest.importorskip("flax.nnx", reason="flax lags this JAX", exc_type=ImportError)
         exec(compile(block, page.name, "exec"), names)
     plt.close("all")
 

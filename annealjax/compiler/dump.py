@@ -4,7 +4,6 @@ import itertools
 import os
 import tempfile
 from pathlib import Path
-from typing import TypeVar
 
 from annealjax.compiler.ir import text
 from annealjax.compiler.ir.rolled import Rolled
@@ -12,7 +11,6 @@ from annealjax.compiler.ir.unrolled import Scheduled, Unrolled
 from annealjax.compiler.source import Source
 
 _VARIABLE = "ANNEALJAX_DUMP"
-Output = TypeVar("Output", Source, Unrolled, Scheduled, Rolled, str, bytes)
 
 
 def unless_dumping(key: str | None) -> str | None:
@@ -29,7 +27,9 @@ class Dump:
             Path(root).mkdir(parents=True, exist_ok=True)
             self._folder = Path(tempfile.mkdtemp(prefix=f"{target}-", dir=root))
 
-    def __call__(self, name: str, output: Output) -> Output:
+    def __call__[Output: (Source, Unrolled, Scheduled, Rolled, str, bytes)](
+        self, name: str, output: Output
+    ) -> Output:
         """Write a phase's output if that was asked for, and pass it on."""
         if self._folder:
             (self._folder / f"{next(self._numbers):02}-{name}").write_bytes(_content(output))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import equinox as eqx
 import jax
@@ -22,8 +22,6 @@ from annealjax.methods.annealer import Annealer, AnnealerState, Coefficients
 from annealjax.methods.interactions import Interaction, Ledger
 from annealjax.problem.bounds import Walls, bounce
 from annealjax.problem.objective import Objective
-
-Tree = TypeVar("Tree")
 
 
 class Replica(NamedTuple):
@@ -257,5 +255,5 @@ def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
     )
 
 
-def _where(condition: Array, new: Tree, old: Tree) -> Tree:
+def _where[Tree](condition: Array, new: Tree, old: Tree) -> Tree:
     return jax.tree.map(lambda a, b: jnp.where(condition, a, b), new, old)

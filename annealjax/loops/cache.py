@@ -6,11 +6,9 @@ program is jitted through a function that only this cache holds.
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeVar, cast
+from typing import Any, cast
 
 import jax
-
-Function = TypeVar("Function", bound=Callable[..., object])
 
 # An objective takes about five: its split, its start twice, its loop and its kernel.
 _ENTRIES = 320
@@ -24,7 +22,7 @@ def _entry(build: Callable[..., Any], key: tuple[Hashable, ...], _x64: bool) -> 
 info, clear = _entry.cache_info, _entry.cache_clear
 
 
-def cached(build: Function) -> Function:
+def cached[Function: Callable[..., object]](build: Function) -> Function:
     """Keep a function's results here. Its arguments are hashable, and given by position."""
     return cast(
         Function, functools.wraps(build)(lambda *key: _entry(build, key, jax.enable_x64.value))

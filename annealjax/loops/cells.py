@@ -5,15 +5,11 @@ Cell and lane axes come last, so that neighbouring lanes are neighbours in memor
 """
 
 from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax import Array
-
-Tree = TypeVar("Tree")
-Lane = TypeVar("Lane")
-Result = TypeVar("Result")
 
 Vmap = Callable[[Callable], Callable]
 """Maps a function over the last axis of its arguments and results."""
@@ -35,7 +31,7 @@ def varies(tree: object) -> bool:
     return any(map(is_per_cell, jax.tree.leaves(tree, is_leaf=is_per_cell)))
 
 
-def at_cell(tree: Tree, cell: int | Array) -> Tree:
+def at_cell[Tree](tree: Tree, cell: int | Array) -> Tree:
     """The tree as one cell sees it."""
     return jax.tree.map(
         lambda node: node.values[..., cell] if is_per_cell(node) else node,
@@ -44,7 +40,7 @@ def at_cell(tree: Tree, cell: int | Array) -> Tree:
     )
 
 
-def repeated(tree: Tree, times: int) -> Tree:
+def repeated[Tree](tree: Tree, times: int) -> Tree:
     """The tree with so many times the cells, in which cell i is the old cell i mod cells."""
 
     def repeat(node: PerCell) -> PerCell:
@@ -54,12 +50,12 @@ def repeated(tree: Tree, times: int) -> Tree:
     return jax.tree.map(lambda x: repeat(x) if is_per_cell(x) else x, tree, is_leaf=is_per_cell)
 
 
-def vmap_last(function: Callable[..., Result]) -> Callable[..., Result]:
+def vmap_last[Result](function: Callable[..., Result]) -> Callable[..., Result]:
     """The function mapped over the last axis of its arguments and results."""
     return jax.vmap(function, in_axes=-1, out_axes=-1)
 
 
-def over_lanes(
+def over_lanes[Tree, Lane, Result](
     function: Callable[[Tree, Lane], Result],
     shared: Tree,
     cell_of_lane: Array | np.ndarray,
@@ -70,6 +66,6 @@ def over_lanes(
     return vmap(lambda cell, lane: function(at_cell(shared, cell), lane))(cell_of_lane, lanes)
 
 
-def lanes_first(tree: Tree) -> Tree:
+def lanes_first[Tree](tree: Tree) -> Tree:
     """The tree with each leaf's last axis moved to the front, as users see replicas."""
     return jax.tree.map(lambda leaf: leaf.transpose(-1, *range(leaf.ndim - 1)), tree)

@@ -5,12 +5,8 @@ import os
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
-from typing import TypeVar
 
 from annealjax import quotas
-
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 
 # Handing a task to a thread takes about as long as this many vector operations.
 _SMALLEST_TASK = 10**6
@@ -22,7 +18,7 @@ def count() -> int:
     return math.ceil(min(allowed or 1, quotas.cores()))
 
 
-def share(work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
+def share[Task, Result](work: Callable[[Task], Result], tasks: Sequence[Task]) -> list[Result]:
     """`work` on every task, on all cores. The work must release the GIL."""
     if len(tasks) == 1:
         return [work(tasks[0])]

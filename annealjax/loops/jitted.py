@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable
 from concurrent.futures import Future
 from contextlib import suppress
 from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +18,10 @@ from annealjax import background, checks, devices, disk_cache
 from annealjax.disk_cache import Entry
 from annealjax.loops import cache, cores, keys
 
-Result = TypeVar("Result")
-Tree = TypeVar("Tree")
 Flat = Callable[[list[Any]], Any]
 
 
-def call(
+def call[Tree, Result](
     function: Callable[[Tree, Any], Result],
     tree: Tree,
     static: Hashable = None,
@@ -45,7 +43,9 @@ def call(
     return program(arrays)
 
 
-def shapes(function: Callable[[Tree, Any], Result], tree: Tree, static: Hashable = None) -> Result:
+def shapes[Tree, Result](
+    function: Callable[[Tree, Any], Result], tree: Tree, static: Hashable = None
+) -> Result:
     """The shapes of what `call` would give. Nothing is compiled."""
     leaves, structure = jax.tree.flatten(tree)
     return _shapes(function, structure, static, tuple(map(jax.typeof, leaves)))
@@ -77,7 +77,7 @@ def _jitted(function: Callable, structure: PyTreeDef, static: Hashable) -> jax.s
     )
 
 
-class _Program(Generic[Result]):
+class _Program[Result]:
     """A function of arrays of fixed types, on one CPU device."""
 
     def __init__(self, shapes: Result, run: Future[Flat]) -> None:

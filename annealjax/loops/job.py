@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -14,11 +14,11 @@ from annealjax.loops.choice import Choice
 from annealjax.loops.executors.base import Executor, Recording
 from annealjax.loops.executors.sharded import GpuExecutor, ShardedScanExecutor
 from annealjax.loops.executors.tiled import CpuExecutor, TiledScanExecutor
-from annealjax.loops.loop import Loop, Operands, State
+from annealjax.loops.loop import Loop, Operands
 from annealjax.loops.table import Schedule
 
 
-class Outcome(NamedTuple, Generic[State]):
+class Outcome[State](NamedTuple):
     """Where a job got to."""
 
     step: int

@@ -5,7 +5,7 @@ Each lane has its own state. Constants and rows are shared by all lanes, or by t
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Generic, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -20,22 +20,20 @@ from annealjax.compiler.source import Source
 from annealjax.loops import cache, cells, jitted, keys, table
 from annealjax.loops.table import Row, Schedule
 
-State = TypeVar("State")
-Constants = TypeVar("Constants")
 Values = np.ndarray | Array
 
 _TABLE_NUMBERS = 2**20
 _LONGEST_WINDOW = 4096
 
 
-class Noise(NamedTuple, Generic[Constants, State]):
+class Noise[Constants, State](NamedTuple):
     """A step's normals. Each backend makes them from random words in the way that suits it."""
 
     words: Callable[[Constants, Row, State], noise.Pairs]
     dtype: np.dtype
 
 
-class Groups(NamedTuple, Generic[Constants, State]):
+class Groups[Constants, State](NamedTuple):
     """Before every `every`-th step, some lanes take over the state of others in their group.
 
     A group is `size` neighbouring lanes of one cell, or of `rungs` cells that take turns.
@@ -56,7 +54,7 @@ class Groups(NamedTuple, Generic[Constants, State]):
         return self.size * cells // self.rungs
 
 
-class Body(NamedTuple, Generic[Constants, State]):
+class Body[Constants, State](NamedTuple):
     """What one lane does. Loops of equal bodies and shapes share their compiled code."""
 
     step: Callable[[Constants, Row, State, noise.Pairs], State]
@@ -71,7 +69,7 @@ class Body(NamedTuple, Generic[Constants, State]):
     groups: Groups[Constants, State] | None = None
 
 
-class Operands(NamedTuple, Generic[Constants, State]):
+class Operands[Constants, State](NamedTuple):
     """The numbers of a run. Leaves of the last two may be `PerCell`."""
 
     state: State
@@ -109,7 +107,7 @@ class Carry(NamedTuple):
 TakeChunk = Callable[[Chunk, Carry], Carry]
 
 
-class Loop(Generic[Constants, State]):
+class Loop[Constants, State]:
     """A body with the shapes of its operands, apart from the counts of lanes and cells."""
 
     def __init__(

@@ -5,18 +5,14 @@ reverse mode they meet a zero, and 0·NaN reaches every parameter that the lanes
 """
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-Inputs = TypeVar("Inputs")
-State = TypeVar("State")
 
-
-def masked(
+def masked[Inputs, State](
     function: Callable[[Inputs], State],
     is_sound: Callable[[State], Array],
     old_state: Callable[[Inputs], State] | None = None,
@@ -42,14 +38,14 @@ def masked(
     return _with_rule(function, rule)
 
 
-def differentiated_as(
+def differentiated_as[Inputs, State](
     function: Callable[[Inputs], State], twin: Callable[[Inputs], State]
 ) -> Callable[[Inputs], State]:
     """`function`, with the derivatives of a twin that computes the same values."""
     return _with_rule(function, lambda primals, tangents: eqx.filter_jvp(twin, primals, tangents))
 
 
-def _with_rule(
+def _with_rule[Inputs, State](
     function: Callable[[Inputs], State],
     rule: Callable[[tuple[Inputs], tuple[Inputs]], tuple[State, State]],
 ) -> Callable[[Inputs], State]:

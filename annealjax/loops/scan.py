@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from annealjax import noise, precision
-from annealjax.loops import barrier, cells, lanewise, masked_jvp
+from annealjax.loops import cells, lanewise, masked_jvp
 from annealjax.loops.loop import Body, Carry, Chunk, Loop, Values
 from annealjax.loops.rounds import Interact, groups_of
 from annealjax.loops.table import Row
@@ -78,10 +78,10 @@ class _Batched(NamedTuple):
         """Stored, since XLA would otherwise compute them again for each of their users."""
         if (source := self.body.noise) is None:
             return ()
-        words = partial(self._mapped, lambda own: source.words(*own[:3]), now)
-        first, second = barrier.once(words, now.row.step, self.on_cpu)
-        normals = partial(noise.box_muller, first, second, source.dtype)
-        return barrier.once(normals, now.row.step, self.on_cpu)
+        first, second = lax.optimization_barrier(
+            self._mapped(lambda own: source.words(*own[:3]), now)
+        )
+        return lax.optimization_barrier(noise.box_muller(first, second, source.dtype))
 
     def _precise(self, function: Callable[[_Step], object]) -> Callable[[_Step], object]:
         return function if self.on_cpu else precision.full(function)

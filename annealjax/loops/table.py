@@ -1,6 +1,6 @@
 """What all lanes of a cell share at a step is computed once, for a window of steps at a time."""
 
-from typing import Generic, NamedTuple, Protocol, TypeVar
+from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +9,8 @@ from jax import Array, lax
 
 from annealjax.loops import cells, jitted
 
-Values = TypeVar("Values")
 
-
-class Schedule(Protocol[Values]):
+class Schedule[Values](Protocol):
     """A pytree that gives the values of each step. Its leaves may vary over cells."""
 
     def at(self, step: Array) -> Values:
@@ -22,7 +20,7 @@ class Schedule(Protocol[Values]):
         """Refuse the used rows of a table, if they are wrong. It is not called under tracing."""
 
 
-class Row(NamedTuple, Generic[Values]):
+class Row[Values](NamedTuple):
     """One step's number and its values, or a table of them with a leading axis of steps."""
 
     step: Array

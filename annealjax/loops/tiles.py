@@ -3,7 +3,6 @@
 import functools
 import math
 from collections.abc import Sequence
-from typing import TypeVar
 
 import numpy as np
 from jax import Array
@@ -11,24 +10,22 @@ from jax import Array
 from annealjax.compiler.ir.buffers import Buffer
 from annealjax.compiler.llvm.cpu.frame import CACHE_LINE
 
-Values = TypeVar("Values", np.ndarray, Array)
 
-
-def padded(values: Values, lanes: int) -> Values:
+def padded[Values: (np.ndarray, Array)](values: Values, lanes: int) -> Values:
     """So many lanes along the last axis, with copies of the last lane to make them up."""
     if values.shape[-1] == lanes:
         return values
     return values.take(np.arange(lanes), axis=-1, mode="clip")
 
 
-def tiled(values: Values, width: int, leading: int = 0) -> Values:
+def tiled[Values: (np.ndarray, Array)](values: Values, width: int, leading: int = 0) -> Values:
     """(..., lanes) as (tiles, ..., width), after so many leading axes."""
     count = -(-values.shape[-1] // width)
     split = padded(values, count * width).reshape((*values.shape[:-1], count, width))
     return split.transpose(_moving(split.ndim, values.ndim - 1, leading))
 
 
-def untiled(tiles: Values, lanes: int, leading: int = 0) -> Values:
+def untiled[Values: (np.ndarray, Array)](tiles: Values, lanes: int, leading: int = 0) -> Values:
     """The reverse, as a copy of the first lanes."""
     split = tiles.transpose(_moving(tiles.ndim, leading, tiles.ndim - 2)).copy()
     *shape, count, width = split.shape
@@ -42,7 +39,7 @@ def _moving(rank: int, source: int, target: int) -> tuple[int, ...]:
     return (*others[:target], source, *others[target:])
 
 
-def cyclic(values: Values, width: int) -> Values:
+def cyclic[Values: (np.ndarray, Array)](values: Values, width: int) -> Values:
     """Values of shape (..., cells), repeated so that any tile's cells are adjacent."""
     start = values[..., np.arange(width) % values.shape[-1]]
     return values.__array_namespace__().concat([values, start], axis=-1)

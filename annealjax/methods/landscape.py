@@ -1,6 +1,7 @@
 """Choi's landscape modification, which flattens the objective above a threshold."""
 
 import abc
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -96,7 +97,7 @@ class Landscape(eqx.Module):
         if any(np.shape(value) for value in values):
             raise ValueError("modifier must map one number to one number")
         rises = np.all(np.array(values[1:]) >= np.array(values[:-1]))
-        if not (rises and np.isfinite(values[0]) and abs(values[0]) <= 1e-6 * values[-1]):
+        if not (rises and math.isfinite(values[0]) and abs(values[0]) <= 1e-6 * values[-1]):
             raise ValueError("modifier must be 0 at 0 and never decrease, as arctan does")
 
 

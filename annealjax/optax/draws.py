@@ -14,8 +14,7 @@ from typing import Any
 import numpy as np
 from jax import Array, lax
 
-from annealjax import devices, limits, noise
-from annealjax.loops import barrier
+from annealjax import limits, noise
 
 Shape = tuple[int, ...]
 
@@ -37,7 +36,7 @@ def normals(
         if len(members) == 1 and not reused:
             drawn[members[0]] = draw(np.uint32(starts[members[0]]))
         else:
-            blocks = _stored(draw, np.array(starts, np.uint32)[members], step)
+            blocks = _stored(draw, np.array(starts, np.uint32)[members])
             drawn.update(zip(members, blocks, strict=True))
     return [_trimmed(drawn[index], shape) for index, shape in enumerate(shapes)]
 
@@ -57,11 +56,10 @@ def _draw(key: Array, step: Array, shape: Shape, dtype: Any, starts: Any) -> Arr
     return noise.normal((key[0], key[1]), step, index, dtype)
 
 
-def _stored(draw: Callable[[Any], Array], starts: Any, step: Array) -> list[Array]:
+def _stored(draw: Callable[[Any], Array], starts: Any) -> list[Array]:
     # Row numbers that XLA cannot see let it compile one kernel for all the leaves of a shape.
     rows = list(np.arange(len(starts), dtype=np.uint32))
-    on_cpu = devices.platform() == "cpu"
-    stacked, rows = barrier.once(lambda: (draw(starts), rows), step, on_cpu)
+    stacked, rows = lax.optimization_barrier((draw(starts), rows))
     return [lax.dynamic_index_in_dim(stacked, row, keepdims=False) for row in rows]
 
 

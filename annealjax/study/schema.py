@@ -1,15 +1,13 @@
 """The shape of a study file. The library checks what the values mean."""
 
 import tomllib
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import numpy as np
 import pydantic
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, StrictStr, ValidationInfo
 
 from annealjax import checks
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def _whole(value: Any, info: ValidationInfo) -> int:
@@ -137,7 +135,7 @@ def respelled(table: dict[str, Any], names: list[str]) -> dict[str, Any]:
     return proper
 
 
-def validated(model: type[Model], table: Any) -> Model:
+def validated[Model: BaseModel](model: type[Model], table: Any) -> Model:
     """The table as a model, or an error that names the first thing wrong with it."""
     try:
         return model.model_validate(table)

@@ -203,7 +203,7 @@ def _by_count(places: Array, size: int) -> Iterator[tuple[Array, Array]]:
         groups[:] = 0
     for group in np.unique(groups):
         targets = np.flatnonzero(groups == group)
-        ranks = np.arange(max(counts[targets].max(), 1))
+        ranks = np.arange(counts[targets].max(initial=1))
         sources = order.take(firsts[targets, None] + ranks, mode="clip")
         yield targets, np.where(ranks < counts[targets, None], sources, len(places))
 

@@ -5,14 +5,14 @@ import math
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Generic, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
 from annealjax.compiler.ir.buffers import Role
 from annealjax.loops import pacing, table
-from annealjax.loops.loop import Constants, Loop, State, Values
+from annealjax.loops.loop import Loop, Values
 from annealjax.loops.table import Schedule
 
 _TRACE_NUMBERS = 2**23
@@ -36,7 +36,7 @@ class _Launched(NamedTuple):
     wait: Wait
 
 
-class Executor(abc.ABC, Generic[Constants, State]):
+class Executor[Constants, State](abc.ABC):
     """Takes lanes through steps. Between calls of `advance`, any field may be read or written.
 
     A field is a leaf of the state, given by its number in `loop.fields`. Lanes come last.
@@ -140,7 +140,9 @@ class Executor(abc.ABC, Generic[Constants, State]):
         stop = min(end, first + self.window, step + min(self._pacer.steps, self._room(step)))
         points, slots = slice(0, 0), self._no_slots
         if len(self.points):
-            low, high = np.searchsorted(self.points, np.array([step, stop], np.int32), "right")
+            low, high = np.searchsorted(
+                self.points, np.array([step, stop], np.int32), "right"
+            ).tolist()
             if high - low > self.capacity:
                 high, stop = low + self.capacity, int(self.points[low + self.capacity - 1])
             points = slice(low, high)

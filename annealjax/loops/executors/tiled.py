@@ -6,10 +6,9 @@ import math
 import jax
 import numpy as np
 
-from annealjax import devices, jaxprs
+from annealjax import devices
 from annealjax.compiler.ir.buffers import Role
 from annealjax.loops import cache, cores, cpu, scan, tiles
-from annealjax.loops.barrier import OLD_XLA
 from annealjax.loops.executors.base import Executor, Wait
 from annealjax.loops.loop import Carry, Chunk, Loop, Values
 
@@ -115,15 +114,7 @@ class TiledScanExecutor(_Tiled):
 
 @cache.cached
 def _tile_function(loop: Loop, capacity: int, has_a_tile_for_each_core: bool) -> jax.stages.Wrapped:
-    options: dict[str, str | int] = {}
-    names = {
-        each.primitive.name
-        for jaxpr in (loop.source.step, loop.source.observe)
-        for each in jaxprs.equations(jaxpr.jaxpr)
-    }
-    # With 512-bit vectors, the XLA of JAX 0.10 gets arctan wrong.
-    if not (OLD_XLA and "atan" in names):
-        options["xla_cpu_prefer_vector_width"] = 512
+    options: dict[str, str | int] = {"xla_cpu_prefer_vector_width": 512}
     if has_a_tile_for_each_core:
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
 
