@@ -69,7 +69,7 @@ class Budget(NamedTuple):
         dynamics, value, zero = annealer.dynamics, point.value, jnp.zeros_like(point.value)
         rounding = jnp.finfo(value.dtype).eps * jnp.abs(value)
         energy = value + rounding + dynamics.kinetic_energy(point.state.dynamics)
-        overshoot = 10 * jnp.sum(dynamics.descent_time * point.gradient * point.gradient)
+        overshoot = 100 * jnp.sum(dynamics.descent_time * point.gradient * point.gradient)
         counts = has_walls and dynamics.stiffness_ratio(zero) is not None
         return cls(energy, zero, overshoot, zero, zero if counts else None)
 

@@ -72,9 +72,8 @@ def _plain(shaped: Any) -> Any:
 
 @cache.cached
 def _jitted(function: Callable, structure: PyTreeDef, static: Hashable) -> jax.stages.Wrapped:
-    return jax.jit(
-        lambda leaves: function(jax.tree.unflatten(structure, leaves), static), keep_unused=True
-    )
+    # With `keep_unused`, JAX would never free the program.
+    return jax.jit(lambda leaves: function(jax.tree.unflatten(structure, leaves), static))
 
 
 class _Program[Result]:
@@ -99,8 +98,10 @@ def _program(
 ) -> _Program:
     key = keys.key(function, structure, static, types, device.id, cores.count())
     if entry := disk_cache.read(key):
+        used = entry.facts["used"]
         loaded = device.client.deserialize_executable(entry.parts[0], _device_list(device))
-        return _Program(_rebuilt(entry.facts["results"]), background.finished(loaded.execute))
+        run = background.finished(lambda arrays: loaded.execute([arrays[i] for i in used]))
+        return _Program(_rebuilt(entry.facts["results"]), run)
     lowered = _jitted(function, structure, static).lower(_examples(types))
     shapes = _plain(lowered.out_info)
     # A call out of the program, as to LAPACK, needs what only its lowering has set up.
@@ -109,7 +110,7 @@ def _program(
 
 
 def _device_list(device: Any) -> Any:
-    return jax.sharding.SingleDeviceSharding(device)._internal_device_list
+    return jax.sharding.make_single_device_sharding(device)._internal_device_list
 
 
 def _compiled(lowered: jax.stages.Lowered, key: str | None, shapes: object) -> Flat:
@@ -119,7 +120,10 @@ def _compiled(lowered: jax.stages.Lowered, key: str | None, shapes: object) -> F
     if key and not compiled._params.const_args:
         with suppress(keys.UnkeyableError):
             code = executable.client.serialize_executable(executable)
-            disk_cache.write(key, Entry({"results": _described(shapes)}, (code,)))
+            used = [
+                i for i, place in enumerate(compiled.input_shardings[0][0]) if place is not None
+            ]
+            disk_cache.write(key, Entry({"results": _described(shapes), "used": used}, (code,)))
     return compiled
 
 

@@ -212,3 +212,25 @@ def test_gamma_functions(name, dtype, x64):
     actual = fused(getattr(jax.scipy.special, name), x.astype(dtype))[0]
     exact, margin = getattr(special, name)(np.float64(x.astype(dtype))), 100 * np.finfo(dtype).eps
     np.testing.assert_allclose(actual, exact, rtol=margin, atol=margin)
+
+
+SCALED = {
+    "sinpi": lambda x: special.sindg(180 * x),
+    "cospi": lambda x: special.cosdg(180 * x),
+    "tanpi": lambda x: special.tandg(180 * x),
+    "asinpi": lambda x: np.asin(x) / np.pi,
+    "acospi": lambda x: np.acos(x) / np.pi,
+    "atanpi": lambda x: np.atan(x) / np.pi,
+    "atan2pi": lambda x: np.atan2(x, 1 - x) / np.pi,
+    "exp2m1": lambda x: np.expm1(np.log(2) * x),
+    "log2p1": lambda x: np.log1p(x) / np.log(2),
+}
+
+
+@pytest.mark.parametrize("name", present(SCALED))
+def test_functions_in_units_of_pi_and_in_base_two(name):
+    rng = np.random.default_rng(0)
+    x = np.float32([0, 1, 2, -3, 1e-9, *rng.uniform(-1, 1, 200), *rng.uniform(-90, 90, 200)])
+    function = (lambda x: lax.atan2pi(x, 1 - x)) if name == "atan2pi" else getattr(lax, name)
+    with np.errstate(all="ignore"):
+        np.testing.assert_allclose(fused(function, x)[0], SCALED[name](np.float64(x)), rtol=1e-6)

@@ -76,7 +76,7 @@ def test_tuning_takes_the_same_steps_in_any_units(scale):
         annealer = annealer.replace(modifier=lambda w: jnp.arctan(w / s))
         options = {"steps": 100, "replicas": 256, "iterations": 3, "args": s}
         history = aj.tune(wells, [0.0], annealer, ["temperature", "threshold"], **options).history
-        return history[["setting.temperature", "setting.threshold"]].to_array() / s
+        return history[["setting.temperature", "setting.threshold"]].to_dataarray() / s
 
     expected = tuned(1.0)
     assert expected[0, -1] < 0.7

@@ -26,13 +26,13 @@ def anneal(energy=1.0, centre=0.0, key=0, steps=30, record=None):
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """The cells and the steps of each call of the kernel. Any use of `scan` fails."""
-    calls, run = [], cpu.run_on_all_cores
+    calls, run = [], cpu.BoundKernel.run
 
-    def spy(loop, binding, rows, slots, count):
-        calls.append((binding.cells, len(rows)))
-        run(loop, binding, rows, slots, count)
+    def spy(bound, rows, slots, lanes):
+        calls.append((bound._binding.cells, len(rows)))
+        run(bound, rows, slots, lanes)
 
-    monkeypatch.setattr(cpu, "run_on_all_cores", spy)
+    monkeypatch.setattr(cpu.BoundKernel, "run", spy)
     monkeypatch.setattr(scan, "take_chunk", None)
     return calls
 

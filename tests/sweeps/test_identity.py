@@ -105,7 +105,8 @@ def options_of(name):
 @pytest.fixture
 def resumed(tmp_path):
     def resume(name, **changes):
-        shutil.copytree(STORED / "released" / name, tmp_path, dirs_exist_ok=True)
+        shutil.rmtree(tmp_path)
+        shutil.copytree(STORED / "released" / name, tmp_path)
         fun, x0, annealer, axes = RELEASED[name]
         job, kept = (fun, x0, annealer.replace(**changes), axes), aj.load(tmp_path)["value"][:2]
         data = aj.sweep(*job, **options_of(name), out=tmp_path)

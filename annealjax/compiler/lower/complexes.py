@@ -230,6 +230,7 @@ _ARITHMETIC: dict[str, Callable[..., Value]] = {
     "mul": _multiply,
     "div": lambda a, b: _multiply(a, _reciprocal(b)),
     "square": lambda z: _multiply(z, z),
+    "one_minus_square": lambda z: _multiply(Pair(1 + z.real, z.imag), Pair(1 - z.real, -z.imag)),
     "abs": _abs,
     "exp": _exp,
     "log": _log,

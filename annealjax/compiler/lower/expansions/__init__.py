@@ -10,13 +10,21 @@ import jax
 from jax.extend import core
 
 from annealjax import devices, tracing
-from annealjax.compiler.lower.expansions import convolution, gamma, indexing, linear, sorting
+from annealjax.compiler.lower.expansions import (
+    convolution,
+    gamma,
+    indexing,
+    linear,
+    scaled,
+    sorting,
+)
 from annealjax.compiler.lower.primitives import movement
 
 RULES: dict[str, Callable[..., Any]] = {
     **convolution.RULES,
     **gamma.RULES,
     **linear.RULES,
+    **scaled.RULES,
     **sorting.RULES,
 }
 """Each takes a primitive's operands and parameters. It raises `NotImplementedError` to refuse."""

@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from annealjax.compiler.lower.expansions.scaled import cospi, sinpi
 from annealjax.polynomials import horner
 
 _BERNOULLI = (1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6)
@@ -33,7 +34,7 @@ def _lgamma(x: Array) -> Array:
     inverse = 1 / z
     series = inverse * horner(inverse * inverse, [b / (n * (n - 1)) for n, b in _terms(x)])
     stirling = (z - 0.5) * (jnp.log(z) - 1) + (series + (math.log(2 * math.pi) - 1) / 2)
-    sine = abs(jnp.sin(math.pi * (x - jnp.round(x)))) * (1 / math.pi)
+    sine = abs(sinpi(x)) * (1 / math.pi)
     # One logarithm serves the recurrence and the reflection.
     factor = jnp.log(jnp.where(x < 0, sine / product, product))
     return jnp.where(jnp.isinf(x), np.inf, jnp.where(x < 0, -stirling, stirling) - factor)
@@ -44,9 +45,8 @@ def _digamma(x: Array) -> Array:
     inverse = 1 / z
     series = horner(inverse * inverse, [b / n for n, b in _terms(x)])
     direct = jnp.log(z) - inverse * (0.5 + inverse * series) - slope / product
-    turn = x - jnp.round(x)
-    mirrored = direct - math.pi * jnp.cos(math.pi * turn) / jnp.sin(math.pi * turn)
-    return jnp.where(x > 0, direct, jnp.where(turn == 0, np.nan, mirrored))
+    mirrored = direct - math.pi * cospi(x) / sinpi(x)
+    return jnp.where(x > 0, direct, jnp.where(x == jnp.round(x), np.nan, mirrored))
 
 
 RULES = {"lgamma": _lgamma, "digamma": _digamma}
