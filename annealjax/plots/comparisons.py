@@ -48,6 +48,10 @@ def times_to_solution(results: Results, *, ax: Axes | None = None) -> Figure:
             ax.plot(lows[row], row, marker=">", markerfacecolor="none", color=line["color"])
     _label_rows(ax, found)
     ax.set(xlabel="time to solution, replica-steps", xscale="log")
+    # Minor labels would run into each other, and a whole decade has two major ones.
+    low, high = np.log10(ax.get_xlim())
+    ax.set_xlim(10 ** np.floor(low), 10 ** np.ceil(high))
+    ax.tick_params(axis="x", which="minor", labelbottom=False)
     ax.grid(axis="x", alpha=0.3)
     return figure
 
