@@ -8,6 +8,7 @@ from .engine.record import Record as Record
 from .engine.record import Snapshot as Snapshot
 from .engine.run import Run as Run
 from .engine.run import anneal as anneal
+from .engine.run import load_run as load_run
 from .engine.run import resume as resume
 from .methods import Annealer as Annealer
 from .methods import Dynamics as Dynamics
@@ -25,11 +26,14 @@ from .methods import ksa as ksa
 from .methods import sa as sa
 from .optimize.minimize import minimize as minimize
 from .problem.bounds import Bounds as Bounds
+from .problem.varying import Minibatch as Minibatch
+from .problem.varying import Ramp as Ramp
 from .sweeps.comparisons import paired_difference as paired_difference
 from .sweeps.comparisons import time_to_solution as time_to_solution
 from .sweeps.statistics import count_transitions as count_transitions
 from .sweeps.storage.loading import load as load
 from .sweeps.success import Success as Success
+from .sweeps.summary import annealer_of as annealer_of
 from .sweeps.sweep import sweep as sweep
 from .tuning.expectation import expectation as expectation
 from .tuning.sensitivity import sensitivity as sensitivity

@@ -70,6 +70,14 @@ def non_negative(name: str, value: Any) -> Any:
     return array
 
 
+def share(name: str, value: Any) -> Any:
+    """One number from 0 to 1, as an array."""
+    array = non_negative(name, value)
+    if not is_traced(array) and array > 1:
+        raise ValueError(f"{name} must be at most 1, got {array:g}")
+    return array
+
+
 def count(name: str, value: Any, minimum: int = 1) -> int:
     """A whole number, however it is written: 100000 or 1e5."""
     if is_traced(value):

@@ -25,6 +25,8 @@ _KEY_ROUNDS, _NOISE_ROUNDS = 20, 13
 _PARITY = np.uint32(0x1BD11BDA)
 # `jax.random.split` counts up from 0, so streams count up from here and never meet it.
 _FIRST_STREAM = np.uint32(0xA0000000)
+# The counters of normals lie below this.
+_FIRST_INTEGER = np.uint32(2**31)
 
 
 def key_words(key: Any) -> Any:
@@ -81,6 +83,13 @@ def uniform(key: Pairs, step: Array, purpose: int, dtype: np.dtype) -> Array:
     """A step's number strictly between 0 and 1, from a counter that no normal uses."""
     word, _ = threefry(key, step.astype(np.uint32), np.uint32(2**32 - 1 - purpose), _NOISE_ROUNDS)
     return _signed(word >> np.uint32(9)).astype(dtype) * 2.0**-23 + 2.0**-24
+
+
+def integers(key: Pairs, step: Array, draws: range, limit: int) -> Array:
+    """Some of a step's whole numbers below a limit. The first draw has an even number."""
+    pairs = np.arange(draws.start, draws.stop, 2, dtype=np.uint32) // 2 + _FIRST_INTEGER
+    words = threefry(key, step.astype(np.uint32), pairs, _NOISE_ROUNDS)
+    return _signed(lax.rem(jnp.concatenate(words)[: len(draws)], np.uint32(limit)))
 
 
 def random_words(key: Pairs, step: Array, size: int) -> Pairs:

@@ -52,6 +52,10 @@ class Program:
     jaxpr: core.Jaxpr = field(compare=False, repr=False)
     fixed: tuple[Any, ...] = field(compare=False, repr=False)
 
+    def __deepcopy__(self, _memo: dict) -> "Program":
+        """Nothing can change it."""
+        return self
+
 
 class Traced(eqx.Module):
     """A traced function: a static program, and the data that it closed over."""
@@ -129,6 +133,14 @@ def _unsharded(array: jax.Array) -> jax.ShapeDtypeStruct:
 def is_function(node: Any) -> bool:
     """Whether a node of a pytree is a traced function."""
     return isinstance(node, Traced)
+
+
+def calls_python(tree: object) -> bool:
+    """Whether any traced function in a pytree has a callback, inside which no digest can see."""
+    parts = jax.tree.leaves(tree, is_leaf=is_function)
+    programs = [part.program.jaxpr for part in parts if is_function(part)]
+    names = {each.primitive.name for jaxpr in programs for each in jaxprs.equations(jaxpr)}
+    return not names.isdisjoint({"pure_callback", "io_callback", "buffer_callback", "ffi_call"})
 
 
 def digest(tree: Any) -> str:

@@ -3,7 +3,9 @@ import os
 import hypothesis
 import jax
 import pytest
+from typer.testing import CliRunner
 
+from annealjax.cli import app
 from annealjax.loops import cpu
 
 os.environ["MPLBACKEND"] = "agg"
@@ -36,3 +38,15 @@ def kernels_compiled(monkeypatch):
 @pytest.fixture(params=["fused", "scan"])
 def backend(request):
     return request.param
+
+
+@pytest.fixture
+def run(tmp_path):
+    """`annealjax run` on the text of a study."""
+
+    def invoke(text, *options, out="out"):
+        (tmp_path / "study.toml").write_bytes(text.encode())
+        arguments = ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / out), *options]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
+
+    return invoke

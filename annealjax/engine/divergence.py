@@ -19,6 +19,8 @@ _MARGIN = 100
 _TOLL = 0.1
 # Or when it has bounced so often on steps that felt more curvature than they can follow.
 _MOST_UNSTABLE_BOUNCES = 20
+# One outlier in a batch can be far steeper than all before it.
+_NOISY_MARGIN = 1e6
 
 
 class Point(NamedTuple):
@@ -126,6 +128,38 @@ class Budget(NamedTuple):
         # Rattling in a kink is exactly at the limit.
         is_unstable = bending * ratio > 1.005 * jnp.sum(way * way)
         return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 1, 0))
+
+
+class NoisyBudget(NamedTuple):
+    """The same where the objective differs from step to step, so that values cannot be compared.
+
+    Noise makes a stable replica go down slopes as steep as those that it goes up. A blow-up
+    overshoots, and so meets an ever steeper climb at the end of every step.
+    """
+
+    steepest: Array
+    """The most that one step has descended, or was to descend from the start."""
+
+    @classmethod
+    def at_start(cls, annealer: Annealer, point: Point, _has_walls: bool) -> "NoisyBudget":
+        """The budget before the first step."""
+        dynamics, value = annealer.dynamics, point.value
+        descent = jnp.sum(dynamics.descent_time * point.gradient * point.gradient)
+        energy = jnp.finfo(value.dtype).eps * jnp.abs(value)
+        return cls(descent + energy + dynamics.kinetic_energy(point.state.dynamics))
+
+    def after(
+        self, annealer: Annealer, temperature: Array, move: Move, _best: Array
+    ) -> "NoisyBudget":
+        """The budget once a step has been taken at this temperature."""
+        heat = move.end.position.size * temperature
+        steepest = _larger(_larger(-move.climb, heat), self.steepest)
+        # A replica at rest on flat ground has no scale until something moves it.
+        return NoisyBudget(jnp.where(steepest > 0, steepest, abs(move.climb)))
+
+    def covers(self, _annealer: Annealer, _step: Array, move: Move, _best: Array) -> Array:
+        """Whether the point that a step reached is plausible. NaN and infinity are not."""
+        return move.climb / _NOISY_MARGIN + 0 * (move.end.value + move.climb) <= self.steepest
 
 
 # One instruction each, where `jnp.minimum` takes several to treat NaN symmetrically.

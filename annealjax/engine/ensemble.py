@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+import time
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -11,16 +12,18 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax import checks, devices, limits, noise
-from annealjax.engine import groups, starts
+from annealjax.engine import groups, starts, whole_data
 from annealjax.engine.problem import Problem, simulation_of, state_at_rest
-from annealjax.engine.record import Record, shaped_state
+from annealjax.engine.record import Record
 from annealjax.engine.replica import AnnealingSchedule, Replica, Simulation, body
 from annealjax.loops import choice, jitted, operation
-from annealjax.loops.cells import PerCell, at_cell, lanes_first, over_lanes, repeated
+from annealjax.loops.cells import PerCell, at_cell, over_lanes, repeated
 from annealjax.loops.executors.base import Recording
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Loop, Operands
 from annealjax.methods import Annealer
+from annealjax.problem.bounds import Walls
+from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
 from annealjax.tracing import Traced
@@ -50,12 +53,16 @@ class Ensemble:
     trace: Any
     """Leaves of shape (points, ..., lanes)."""
     layout: Layout
+    given: Objective
+    """The objective before anything was precomputed, for when its arguments change."""
     record: Record = dataclasses.field(metadata={"static": True})
     cells: int = dataclasses.field(metadata={"static": True})
     step: int = dataclasses.field(metadata={"static": True}, default=0)
     end: int = dataclasses.field(metadata={"static": True}, default=0)
     """The step that the run is heading for; beyond `step` only while it is paused."""
     chosen: choice.Choice = dataclasses.field(metadata={"static": True}, default=choice.UNDECIDED)
+    first_adjusted: int = dataclasses.field(metadata={"static": True}, default=0)
+    """The step from which on Metropolis's rule has held."""
 
     @classmethod
     def start(
@@ -75,12 +82,13 @@ class Ensemble:
             backend: If it is given, the step compiles for it beside the start.
         """
         layout, record = Layout.of(problem.x0), Record.of(problem.record)
-        given = _starts(problem, annealer, layout, record, cells, numbers)
+        objective = Objective.of(problem.fun, layout, problem.args)
+        given = _starts(problem, objective, annealer, layout, cells, numbers)
 
         def begun(results: tuple[Replica, Any]) -> Ensemble:
             kept = record.trace_length(0, 0)
             trace = jax.tree.map(lambda leaf: _first_point(leaf, kept), results[1])
-            return cls(given.simulation, results[0], trace, layout, record, cells.size)
+            return cls(given.simulation, results[0], trace, layout, objective, record, cells.size)
 
         if shapes_only:
             return begun(jitted.shapes(starts.begin, given, cells.size))
@@ -88,7 +96,32 @@ class Ensemble:
         ensemble = begun(jitted.call(starts.begin, given, cells.size, meanwhile or None))
         if numbers is None:
             starts.check_started(ensemble.replicas)
-        return ensemble
+        return ensemble if objective.whole is None else ensemble._first_checked()
+
+    def _first_checked(self) -> "Ensemble":
+        checked, observation = self._checked(0, is_due=True), self.simulation.recorder.observation
+        first = observation and checked.of_snapshots(observation)
+        trace = jax.tree.map(lambda leaf: _first_point(leaf, self.record.trace_length(0, 0)), first)
+        return dataclasses.replace(checked, trace=trace)
+
+    def _checked(self, last: int, is_due: bool) -> "Ensemble":
+        """With each lane's value on all the data, under the last step's arguments.
+
+        A check that only the end of the run calls for leaves no mark on a longer run.
+        """
+        values = self._values(self.replicas.point.position, last)
+        replicas = self.replicas._replace(whole_value=values)
+        replicas = replicas.shown()._replace(point=replicas.point) if is_due else replicas
+        if condition := self.simulation.recorder.condition:
+            holds = dataclasses.replace(self, replicas=replicas).of_snapshots(condition)
+            mark = self.step if is_due else whole_data.HIT_AT_THE_END
+            hits: Any = replicas.tally.first_hit
+            hits = jnp.where(hits >= 0, hits, jnp.where(holds & replicas.is_sound(), mark, -1))
+            replicas = replicas._replace(tally=replicas.tally._replace(first_hit=hits))
+        return dataclasses.replace(self, replicas=replicas)
+
+    def _values(self, positions: Any, step: int) -> Any:
+        return whole_data.values(self.simulation, self.replicas, positions, step, self.cells)
 
     def _compile_for(self, backend: str) -> None:
         job = Job(self.loop, range(0), backend, self._loop_cells)
@@ -122,9 +155,9 @@ class Ensemble:
         replicas, trace = jax.tree.map(
             lambda x: x[..., index :: self.cells], (self.replicas, self.trace)
         )
-        simulation = at_cell(self.simulation, index)
+        simulation, given = at_cell((self.simulation, self.given), index)
         return dataclasses.replace(
-            self, simulation=simulation, replicas=replicas, trace=trace, cells=1
+            self, simulation=simulation, replicas=replicas, trace=trace, given=given, cells=1
         )
 
     def advance(
@@ -134,7 +167,28 @@ class Ensemble:
         self._check_steps(steps)
         self._check_trace(steps)
         span = range(self.step, self.step + steps)
-        operands = self._operands(*self._with_tail_before(span.stop))
+        simulation, replicas = self._with_tail_before(span.stop)
+        ready = dataclasses.replace(self, simulation=simulation, replicas=replicas, end=span.stop)
+        take = Ensemble._stepped if self.given.whole is None else Ensemble._stepped_and_checked
+        return take(ready, span, backend, progress, seconds)
+
+    def _stepped_and_checked(
+        self, span: range, backend: str, progress: Progress, seconds: float
+    ) -> "Ensemble":
+        """A ramp changes the objective, so all points are judged by the last step's arguments."""
+        deadline, due = time.perf_counter() + seconds, whole_data.checks_in(span)
+        best = self._values(self.replicas.best_position, span.stop)
+        ensemble = dataclasses.replace(self, replicas=self.replicas._replace(best_value=best))
+        for stop in sorted({*due, span.stop}):
+            left = deadline - time.perf_counter()
+            ensemble = ensemble._stepped(range(ensemble.step, stop), backend, progress, left)
+            if ensemble.step < stop:
+                break
+            ensemble = ensemble._checked(span.stop, is_due=stop in due)
+        return ensemble
+
+    def _stepped(self, span: range, backend: str, progress: Progress, seconds: float) -> "Ensemble":
+        operands = self._operands(self.simulation, self.replicas)
         loop = self._loop_for(operands)
         points = self.record.trace_steps(span.start + 1, span.stop)
         recording = Recording(points, self.record.most_points(loop.window(self._loop_cells)))
@@ -153,7 +207,6 @@ class Ensemble:
             replicas=outcome.state,
             trace=trace,
             step=outcome.step,
-            end=span.stop,
             chosen=self.chosen if is_as_before else outcome.chosen,
         )
 
@@ -173,10 +226,14 @@ class Ensemble:
         )
         return Operands(replicas, simulation, schedule)
 
-    def _check_steps(self, steps: int) -> None:
-        limits.check_count("steps", self.step + steps)
+    def check_precision(self) -> None:
+        """Refuse to go on in a narrower type."""
         if self.layout.dtype != jax.dtypes.canonicalize_dtype(self.layout.dtype):
             raise ValueError("this run is in float64: resume it with jax_enable_x64 on")
+
+    def _check_steps(self, steps: int) -> None:
+        limits.check_count("steps", self.step + steps)
+        self.check_precision()
         tail = self.record.tail_mean
         if tail is not None and tail > steps and self.step + steps != self.end:
             raise ValueError(f"tail_mean is {tail}, which is more than the {steps} steps to take")
@@ -202,46 +259,17 @@ class Ensemble:
         tally = self.replicas.tally._replace(tail_sum=zeros, tail_error=zeros)
         return simulation, self.replicas._replace(tally=tally)
 
-    def results(self) -> dict[str, Any]:
-        """The fields of a `Run`, with lanes first and without the position's fixed parts."""
-        replicas, shaped = lanes_first(self.replicas), self.layout.moving_part
-        point, tally = replicas.point, replicas.tally
-        total: Any = tally.tail_sum
-        averaged = self.layout.dtype.type(max(self.step - (self.record.burn_in or 0), 0) or np.nan)
-        accepted, interaction = replicas.accepted, self.simulation.annealer.interaction
-        return {
-            "position": shaped(point.position),
-            "value": point.value,
-            "best_position": shaped(replicas.best_position),
-            "best_value": replicas.best_value,
-            "diverged": replicas.diverged_step >= 0,
-            "diverged_step": replicas.diverged_step,
-            "state": shaped_state(point.state.dynamics, self.layout),
-            "tail_mean": None if total is None else shaped(total / self.record.tail_mean),
-            "first_hit": tally.first_hit,
-            "trace": lanes_first(self.trace),
-            "average": jax.tree.map(lambda leaf: leaf / averaged, tally.total),
-            "acceptance_rate": jax.tree.map(
-                lambda n: n.astype(np.float32) / max(self.step, 1), accepted
-            ),
-            **(
-                groups.results(interaction, replicas.ledger or {}, self.cells)
-                if interaction
-                else {}
-            ),
-        }
-
-    def holds(self, condition: Traced) -> Any:
-        """For each lane, whether a function of its snapshot is true now."""
-        inputs = self.simulation, self.replicas, condition, np.int32(self.step)
-        return jitted.call(_holds, inputs, self.cells)
+    def of_snapshots(self, function: Traced) -> Any:
+        """A function of each lane's snapshot now, with lanes last."""
+        inputs = self.simulation, self.replicas.shown(), function, np.int32(self.step)
+        return jitted.call(_of_snapshots, inputs, self.cells)
 
 
-def _holds(inputs: tuple[Simulation, Replica, Traced, Any], cells: int) -> jax.Array:
-    simulation, replicas, condition, step = inputs
+def _of_snapshots(inputs: tuple[Simulation, Replica, Traced, Any], cells: int) -> Any:
+    simulation, replicas, function, step = inputs
     cell_of_lane = jnp.arange(len(replicas.best_value), dtype=np.int32) % cells
     return over_lanes(
-        lambda own, replica: condition(own.snapshot(replica, step)),
+        lambda own, replica: function(own.snapshot(replica, step)),
         simulation,
         cell_of_lane,
         replicas,
@@ -250,20 +278,21 @@ def _holds(inputs: tuple[Simulation, Replica, Traced, Any], cells: int) -> jax.A
 
 def _starts(
     problem: Problem,
+    objective: Objective,
     annealer: Annealer,
     layout: Layout,
-    record: Record,
     cells: Cells,
     numbers: Sequence[int] | np.ndarray | None,
 ) -> starts.Starts:
-    words = noise.key_words(problem.key)
-    replicas = starts.replica_count(layout, problem.init, problem.replicas, annealer.group_size)
+    words, init = noise.key_words(problem.key), problem.starts(layout)
+    replicas = starts.replica_count(layout, init, problem.replicas, annealer.group_size)
     _check_size(layout, cells.size * (replicas if numbers is None else len(numbers)))
     numbers = np.asarray(np.arange(replicas) if numbers is None else numbers, np.uint32)
-    position = starts.positions(layout, problem.x0, problem.init, replicas, numbers, words)
-    simulation = simulation_of(problem, annealer, layout, record)
-    if simulation.walls is not None:
-        simulation.walls.check_inside("x0" if problem.init is None else "init", position)
+    position = starts.positions(layout, problem.x0, init, replicas, numbers, words)
+    walls = None if problem.bounds is None else Walls.of(problem.bounds, layout)
+    simulation = simulation_of(objective, annealer, walls, layout, Record.of(problem.record))
+    if walls is not None:
+        walls.check_inside("x0" if init is None else "init", position)
     at_rest = state_at_rest(simulation.annealer, layout) if problem.state else {}
     state = starts.given_state(problem.state, at_rest, layout, replicas, numbers)
     streams = jax.tree.map(np.uint32, cells.streams)

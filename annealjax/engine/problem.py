@@ -7,11 +7,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from annealjax.engine import user_parts
-from annealjax.engine.record import Record, Recorder, Snapshot
+from annealjax import checks
+from annealjax.engine import starts, user_parts
+from annealjax.engine.record import Record, Recorder, Snapshot, reads_value
 from annealjax.engine.replica import Simulation
 from annealjax.loops import cells
 from annealjax.methods import Annealer, Interaction
+from annealjax.methods.landscape import USUAL_FORGETTING, RunningMinimum
 from annealjax.problem.bounds import Walls
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
@@ -31,6 +33,13 @@ class Problem:
     bounds: Any = None
     record: Record | Mapping[str, Any] | None = None
 
+    def starts(self, layout: Layout) -> Any:
+        """`init`, with a function in place of a name."""
+        if not isinstance(self.init, str):
+            return self.init
+        checks.choice("init", self.init, ["uniform"])
+        return starts.uniform(self.fun, layout, self.bounds)
+
 
 def check_annealer(annealer: Any) -> None:
     """Refuse what is not an annealer, such as a method that was never called."""
@@ -47,18 +56,26 @@ def interacting(annealer: Annealer, interaction: Interaction | None) -> Annealer
 
 
 def simulation_of(
-    problem: Problem, annealer: Annealer, layout: Layout, record: Record
+    objective: Objective, annealer: Annealer, walls: Walls | None, layout: Layout, record: Record
 ) -> Simulation:
-    """The problem with its functions traced."""
+    """A problem with all its functions traced."""
     check_annealer(annealer)
-    prepared, has_walls = annealer.prepared(layout.dtype), problem.bounds is not None
-    annealer = user_parts.traced(prepared, layout.dimension, layout.dtype, has_walls)
-    return Simulation(
-        annealer,
-        Objective.of(problem.fun, layout, problem.args).precomputed(),
-        None if problem.bounds is None else Walls.of(problem.bounds, layout),
-        Recorder.of(record, layout, lambda: example_snapshot(annealer, layout)),
+    annealer = annealer if objective.whole is None else _for_varying_values(annealer)
+    prepared = annealer.prepared(layout.dtype)
+    annealer = user_parts.traced(prepared, layout.dimension, layout.dtype, walls is not None)
+    recorder = Recorder.of(record, layout, lambda: example_snapshot(annealer, layout))
+    if objective.whole is not None and recorder.term and reads_value(recorder.term):
+        raise ValueError("with a Minibatch or a Ramp, no step has the whole value to average")
+    return Simulation(annealer, objective.precomputed(), walls, recorder)
+
+
+def _for_varying_values(annealer: Annealer) -> Annealer:
+    if annealer.interaction or annealer.dynamics.is_adjusted:
+        raise ValueError("interactions and metropolis compare values, so take no Minibatch or Ramp")
+    is_pinned = (
+        isinstance(annealer.landscape, RunningMinimum) and "forgetting" not in annealer.settings
     )
+    return annealer.with_leaves(forgetting=USUAL_FORGETTING) if is_pinned else annealer
 
 
 def state_at_rest(annealer: Annealer, layout: Layout) -> dict[str, Any]:

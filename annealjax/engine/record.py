@@ -196,6 +196,11 @@ def on_flat_snapshots(
     return program
 
 
+def reads_value(function: tracing.Traced) -> bool:
+    """Whether a function of a flat snapshot depends on the value."""
+    return function.reads(Snapshot._fields.index("value"))
+
+
 def shaped_state(state: dict[str, Any], layout: Layout) -> dict[str, Any]:
     """The dynamics' variables as users see them: the velocity has the position's structure."""
     return {

@@ -12,8 +12,8 @@ from jax import Array
 
 from annealjax import noise
 from annealjax.engine import groups, metropolis
-from annealjax.engine.divergence import Budget, Move, Point
-from annealjax.engine.record import Recorder, Snapshot, Tally
+from annealjax.engine.divergence import Budget, Move, NoisyBudget, Point
+from annealjax.engine.record import Recorder, Snapshot, Tally, reads_value
 from annealjax.loops.cells import PerCell
 from annealjax.loops.loop import Body, Noise
 from annealjax.loops.table import Row
@@ -22,6 +22,7 @@ from annealjax.methods.annealer import Annealer, AnnealerState, Coefficients
 from annealjax.methods.interactions import Interaction, Ledger
 from annealjax.problem.bounds import Walls, bounce
 from annealjax.problem.objective import Objective
+from annealjax.problem.varying import Clock
 
 
 class Replica(NamedTuple):
@@ -34,7 +35,7 @@ class Replica(NamedTuple):
     best_value: Array
     diverged_step: Array
     """-1 while the replica is sound."""
-    budget: Budget
+    budget: Budget | NoisyBudget
     key: tuple[Array, Array]
     tally: Tally
     accepted: Array | None = None
@@ -42,10 +43,34 @@ class Replica(NamedTuple):
     temperature: Array | None = None
     """Under an interaction, that of the last step which the point took."""
     ledger: Ledger | None = None
+    whole_value: Array | None = None
+    """If the objective varies, its value on all the data; NaN unless this step was checked."""
+
+    def shown(self) -> "Replica":
+        """The replica as users see it, with no value that is a batch's."""
+        if self.whole_value is None:
+            return self
+        is_best = self.whole_value < self.best_value
+        return self._replace(
+            point=self.point._replace(value=self.whole_value),
+            best_position=jnp.where(is_best, self.point.position, self.best_position),
+            best_value=jnp.where(is_best, self.whole_value, self.best_value),
+        )
 
     def is_sound(self) -> Array:
         """Whether it has not diverged."""
         return self.diverged_step < 0
+
+
+class Seed(NamedTuple):
+    """What one replica starts from."""
+
+    key: noise.Pairs
+    position: Array
+    state: dict[str, Array]
+    """Those of the dynamics' variables that are not at rest."""
+    number: Array
+    """Its place among the replicas that start with it."""
 
 
 class Proposal(NamedTuple):
@@ -98,35 +123,36 @@ class Simulation(eqx.Module):
     walls: Walls | None
     recorder: Recorder
 
-    def start(
-        self, key: tuple[Array, Array], position: Array, given: dict[str, Array], number: Array
-    ) -> Replica:
-        """A replica before its first step. One whose start is not finite diverges at step 0."""
+    def start(self, seed: Seed, step: Array) -> Replica:
+        """A replica that sets out at this step. If its start is not finite, it diverges there."""
+        (key, position, given, number), is_varying = seed, self.objective.whole is not None
         position = position if self.walls is None else self.walls.clip(position)
-        value, gradient = self.evaluate(position)
+        value, gradient = self.evaluate(position, Clock(step, key))
         sound = jnp.isfinite(value) & jnp.isfinite(gradient).all() & jnp.isfinite(position).all()
         # A NaN would win `argmin`, and infinity cannot.
         value = jnp.where(jnp.isfinite(value), value, jnp.inf)
         state = self.annealer.init(position, value)
         point = Point(position, value, gradient, state._replace(dynamics=state.dynamics | given))
+        budget = NoisyBudget if is_varying else Budget
         replica = Replica(
             point=point,
             residual=jnp.zeros_like(position),
             best_position=position,
-            best_value=value,
-            diverged_step=jnp.where(sound, jnp.int32(-1), jnp.int32(0)),
-            budget=Budget.at_start(self.annealer, point, self.walls is not None),
+            best_value=jnp.full_like(value, np.inf) if is_varying else value,
+            diverged_step=jnp.where(sound, jnp.int32(-1), step),
+            budget=budget.at_start(self.annealer, point, self.walls is not None),
+            whole_value=_unchecked(value) if is_varying else None,
             key=key,
             tally=Tally(),
             accepted=jnp.int32(0) if self.annealer.dynamics.is_adjusted else None,
         )
         if interaction := self.annealer.interaction:
             member = (number % interaction.size).astype(np.int32)
-            temperature = self.annealer.felt_temperature(np.int32(-1), member).astype(value.dtype)
+            temperature = self.annealer.felt_temperature(step - 1, member).astype(value.dtype)
             replica = replica._replace(
                 temperature=temperature, ledger=interaction.init(member, value.dtype)
             )
-        return replica._replace(tally=self.recorder.start(self.snapshot(replica, jnp.int32(0))))
+        return replica._replace(tally=self.recorder.start(self.snapshot(replica, step)))
 
     def random_words(self, row: Row[StepValues], replica: Replica) -> noise.Pairs:
         """The random bits behind the replica's noise at a step."""
@@ -138,11 +164,12 @@ class Simulation(eqx.Module):
         proposal = self.propose(row, replica, draw)
         judge = self._adjusted if self.annealer.dynamics.is_adjusted else self._unless_diverged
         (replica, has_moved), point = judge(row, replica, proposal), proposal.point
-        better = has_moved & (point.value < replica.best_value)
+        better = has_moved & (point.value < replica.best_value) & (replica.whole_value is None)
         replica = replica._replace(
             best_position=jnp.where(better, point.position, replica.best_position),
             best_value=jnp.where(better, point.value, replica.best_value),
             temperature=row.values.coefficients.temperature if self.annealer.interaction else None,
+            whole_value=jax.tree.map(_unchecked, replica.whole_value),
         )
         tally = self.recorder.update(replica.tally, snapshot_after(row, replica))
         return replica._replace(tally=tally)
@@ -199,23 +226,30 @@ class Simulation(eqx.Module):
         reached, arrived = bounce(
             self.walls, annealer, jnp.where(is_taken, target, position), state
         )
-        point = self._point_at(reached, arrived, replica.point)
+        point = self._point_at(reached, arrived, replica.point, Clock(row.step + 1, replica.key))
         bounced = None if self.walls is None else reached != target
         move = Move.of(replica.point, point, displacement, bounced)
         return Proposal(point, residual, move, is_taken, displacement, state)
 
-    def _point_at(self, position: Array, state: AnnealerState, last: Point) -> Point:
-        value, gradient = self.evaluate(position)
+    def _point_at(self, position: Array, state: AnnealerState, last: Point, clock: Clock) -> Point:
+        value, gradient = self.evaluate(position, clock)
         if self.annealer.landscape is not None:
             # The start is evaluated by other code. Its rounding must not lift a replica that has
             # not moved above its own running minimum, where the force jumps.
             value = jnp.where((position == last.position).all(), last.value, value)
         return Point(position, value, gradient, state)
 
-    def evaluate(self, position: Array) -> tuple[Array, Array]:
+    def evaluate(self, position: Array, clock: Clock) -> tuple[Array, Array]:
         """The value, and the gradient along the coordinates that can move."""
-        value, gradient = self.objective.value_and_gradient(position)
+        own = None if self.objective.whole is None else clock
+        value, gradient = self.objective.value_and_gradient(position, own)
         return value, gradient if self.walls is None else self.walls.free(gradient)
+
+    def whole_value(self, position: Array, clock: Clock) -> Array:
+        """The value on all the data, or infinity if that is not finite."""
+        whole = self.objective.whole
+        value = self.objective.value(position) if whole is None else whole.value(position, clock)
+        return jnp.where(jnp.isfinite(value), value, np.inf)
 
     def snapshot(self, replica: Replica, step: Array) -> Snapshot:
         """A replica that has taken so many steps."""
@@ -224,6 +258,9 @@ class Simulation(eqx.Module):
     def observe(self, row: Row[StepValues], replica: Replica) -> Any:
         """What the trace keeps of a replica that has just taken this step."""
         observation = self.recorder.observation
+        if observation and replica.whole_value is not None and reads_value(observation):
+            value = self.whole_value(replica.point.position, Clock(row.step + 1, replica.key))
+            replica = replica._replace(whole_value=value)
         return observation and observation(snapshot_after(row, replica))
 
 
@@ -241,13 +278,17 @@ def snapshot_after(row: Row[StepValues], replica: Replica) -> Snapshot:
     return _snapshot(replica, row.step + 1, row.values.temperature_after)
 
 
+def _unchecked(value: Array) -> Array:
+    return jnp.full_like(value, np.nan)
+
+
 def _snapshot(replica: Replica, step: Array, temperature: Any) -> Snapshot:
     point = replica.point
     return Snapshot(
         step,
         temperature if replica.temperature is None else replica.temperature,
         point.position,
-        point.value,
+        point.value if replica.whole_value is None else replica.whole_value,
         replica.best_position,
         replica.best_value,
         replica.diverged_step >= 0,

@@ -1,8 +1,10 @@
 """`anneal` and `resume`, and the `Run` that they return."""
 
+import os
 import warnings
 from collections.abc import Callable, Mapping
-from typing import Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 import equinox as eqx
 import jax
@@ -11,12 +13,18 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
+from annealjax.engine import fields as results
+from annealjax.engine import kept, resuming
 from annealjax.engine.ensemble import Ensemble
 from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
 from annealjax.loops import choice
 from annealjax.methods import Annealer, Interaction, interactions
+from annealjax.methods.factories import method_name
 from annealjax.progress import Progress
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class Run(eqx.Module):
@@ -65,7 +73,7 @@ class Run(eqx.Module):
     @classmethod
     def of(cls, ensemble: Ensemble) -> "Run":
         """An ensemble as users see it."""
-        fields, size = ensemble.results(), ensemble.simulation.annealer.group_size
+        fields, size = results.of(ensemble), ensemble.simulation.annealer.group_size
         for name in fields.keys() & interactions.RESULTS:
             fields[name] = interactions.for_each_group(name, fields[name], size)
         fields = fields if checks.is_traced(fields) else jax.device_put(fields)
@@ -100,7 +108,7 @@ class Run(eqx.Module):
         Diverged replicas count only if there are no others: one may have run off downhill.
         """
         # NumPy spares JAX compiling each operation.
-        parts = self.diverged, self.best_value, self.ensemble.replicas.best_position
+        parts = self.diverged, self.best_value, self.ensemble.replicas.shown().best_position
         xp = jnp if checks.is_traced(parts) else np
         diverged, values, positions = map(xp.asarray, parts)
         excluded = diverged & ~diverged.all(axis=-1, keepdims=True)
@@ -109,6 +117,56 @@ class Run(eqx.Module):
         value, layout = xp.take_along_axis(values, winner, axis=-1)[..., 0], self.ensemble.layout
         position, value = jax.device_put((layout.moving_part(position), value))
         return layout.whole(position), value
+
+    def to_xarray(self) -> "xr.Dataset":
+        """The results, labelled as those of one cell of a sweep are."""
+        # Imported here, since a run would otherwise wait for xarray.
+        from annealjax.engine import saving
+
+        return saving.as_dataset(self.ensemble)
+
+    def save(self, path: str | os.PathLike) -> None:
+        """Write a netCDF file, whole or not at all, which `load_run` opens. It holds no code."""
+        from annealjax.engine import saving
+
+        saving.save(self.ensemble, Path(path).expanduser())
+
+    def __reduce__(self) -> tuple[Callable[[Ensemble], "Run"], tuple[Ensemble]]:
+        return _shown, (kept.without_code(self.ensemble),)
+
+    def __copy__(self) -> "Run":
+        return self
+
+    def __deepcopy__(self, _memo: dict) -> "Run":
+        return jax.tree.map(
+            lambda leaf: np.copy(leaf) if isinstance(leaf, np.ndarray) else leaf, self
+        )
+
+    def __repr__(self) -> str:
+        method, layout = method_name(self.ensemble.simulation.annealer), self.ensemble.layout
+        replicas = " × ".join(f"{size:,}" for size in np.shape(self.value))
+        words = [f"replicas={replicas}", f"dimension={layout.dimension:,}", f"steps={self.steps:,}"]
+        if isinstance(self.value, jax.Array | np.ndarray) and not checks.is_traced(self.value):
+            words += [f"best={np.min(self.best[1]):.6g}", f"diverged={np.sum(self.diverged):,}"]
+        return f"<Run of {method}: {', '.join(words)}, backend={self.backend}>"
+
+
+def load_run(path: str | os.PathLike, *, like: Any = None) -> Run:
+    """A run that `Run.save` wrote. `resume` goes on from it, given the objective again.
+
+    Args:
+        like: A position such as `x0`, if that had classes of your own, as a model does. Without
+            it, such positions are dicts of their arrays.
+    """
+    from annealjax.engine import saving
+
+    return _shown(saving.load(Path(path).expanduser(), like))
+
+
+def _shown(ensemble: Ensemble) -> Run:
+    """A kept run keeps its precision, whatever this process computes in."""
+    with jax.enable_x64(jax.enable_x64.value or ensemble.layout.dtype == np.float64):
+        return Run.of(ensemble)
 
 
 def anneal(
@@ -140,8 +198,8 @@ def anneal(
         steps: How many steps to take.
         replicas: How many replicas; 1, one group, or the size of an `init` batch, unless given.
         key: An integer seed or a JAX key.
-        args: More arguments for `fun`. New values do not recompile.
-        init: A start for each replica: a function `key -> position`, or a batch of positions.
+        args: More arguments for `fun`. New values do not recompile. See also `Minibatch`, `Ramp`.
+        init: A start for each replica: "uniform", a function `key -> position`, or a batch.
         state: Starting values for the dynamics' "velocity" or "memory", in place of zero.
         bounds: Reflecting walls: (low, high) pairs as in scipy, or a `Bounds`.
         record: A `Record`, or a dict of its keywords, for means, a first hit or a trace.
@@ -155,9 +213,32 @@ def anneal(
     return _run(ensemble, steps, backend, progress)
 
 
-def resume(run: Run, *, steps: int, progress: bool | None = None) -> Run:
-    """Continue a run for more steps. The result equals that of one uninterrupted run."""
-    return _run(run.ensemble, checks.count("steps", steps), run.backend, progress)
+def resume(
+    run: Run,
+    *,
+    steps: int,
+    fun: Callable[..., Any] | None = None,
+    args: Any = None,
+    annealer: Annealer | None = None,
+    record: Record | Mapping[str, Any] | None = None,
+    progress: bool | None = None,
+) -> Run:
+    """Continue a run for more steps. With nothing changed, it equals one uninterrupted run.
+
+    Args:
+        fun: The same objective, which a loaded or unpickled run needs again.
+        args: Other arguments for it. The best point so far is then judged anew.
+        annealer: Other settings, or another method. The step count and the noise go on.
+        record: The same record, if it had functions and the run was loaded or unpickled.
+    """
+    if not isinstance(run, Run):
+        raise TypeError(f"resume takes a Run, as from anneal or load_run; got {run!r:.80}")
+    steps = checks.count("steps", steps)
+    run.ensemble.check_precision()
+    ensemble = resuming.continued(run.ensemble, resuming.Changes(fun, args, annealer, record))
+    is_as_before = args is None and annealer is None
+    is_forced = is_as_before or run.backend_reason == choice.ASKED_FOR
+    return _run(ensemble, steps, run.backend if is_forced else "auto", progress)
 
 
 def _run(ensemble: Ensemble, steps: int, backend: str, show: bool | None) -> Run:

@@ -1,6 +1,6 @@
 """Where replicas begin: their positions, any given velocities, and their first evaluation."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +9,9 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks, devices, limits, noise, precision
-from annealjax.engine.replica import Replica, Simulation
+from annealjax.engine.replica import Replica, Seed, Simulation
 from annealjax.loops import cells, masked_jvp
+from annealjax.problem.bounds import Walls
 from annealjax.problem.objective import NAN_GRADIENTS
 from annealjax.problem.positions import Layout
 
@@ -47,13 +48,27 @@ def positions(layout: Layout, x0: Any, init: Any, count: int, numbers: Any, word
     if init is None:
         return layout.flatten("x0", x0)[None]
     if not callable(init):
-        raise ValueError("init must be a function of a key, or positions like x0 in one batch")
+        return layout.flatten("init, unless it is a function of a key or a batch,", init)[None]
     key = noise.jax_key(words)
 
     def draw(replica: Array) -> Array:
         return layout.flatten("init(key)", init(jax.random.fold_in(key, replica)))
 
     return jax.vmap(draw)(numbers)
+
+
+def uniform(fun: Any, layout: Layout, bounds: Any) -> Callable[[Array], Any]:
+    """An `init` that draws evenly from the bounds, or else from a bundled objective's domain."""
+    bounds = getattr(fun, "domain", (None, None)) if bounds is None else bounds
+    lower, upper = Walls.of(bounds, layout)
+    if not checks.is_traced((lower, upper)) and not np.isfinite(np.array([lower, upper])).all():
+        raise ValueError("a uniform start needs finite bounds")
+
+    def uniform(key: Array) -> Any:
+        flat = jax.random.uniform(key, lower.shape, lower.dtype, lower, upper)
+        return layout.unflatten(flat.clip(lower, upper))
+
+    return uniform
 
 
 def given_state(
@@ -90,7 +105,7 @@ def begin(starts: Starts, cell_count: int) -> tuple[Replica, Any]:
         given = starts.position, starts.state
         position, state = jax.tree.map(lambda rows: rows[replica if len(rows) > 1 else 0], given)
         key = noise.replica_key(starts.words, starts.numbers[replica], stream)
-        inputs = simulation, key, position, state, replica
+        inputs = simulation, Seed(key, position, state, replica)
         started = masked_jvp.masked(_start, Replica.is_sound)(inputs)
         observation = simulation.recorder.observation
         return started, observation and observation(simulation.snapshot(started, jnp.int32(0)))
@@ -100,9 +115,9 @@ def begin(starts: Starts, cell_count: int) -> tuple[Replica, Any]:
     return cells.over_lanes(one_lane, shared, lanes % cell_count, lanes // cell_count)
 
 
-def _start(inputs: tuple[Simulation, noise.Pairs, Array, dict[str, Array], Array]) -> Replica:
-    def start(inputs: tuple) -> Replica:
-        return Simulation.start(*inputs)
+def _start(inputs: tuple[Simulation, Seed]) -> Replica:
+    def start(inputs: tuple[Simulation, Seed]) -> Replica:
+        return Simulation.start(*inputs, jnp.int32(0))
 
     return start(inputs) if devices.platform() == "cpu" else precision.full(start)(inputs)
 

@@ -84,6 +84,7 @@ class TracedDynamics(Dynamics):
     normals: Shape = eqx.field(static=True, kw_only=True)
     works_at_zero: bool = eqx.field(static=True, kw_only=True)
     adjusts: bool = eqx.field(static=True, kw_only=True)
+    own_title: str = eqx.field(static=True, kw_only=True)
 
     def __init__(
         self,
@@ -94,6 +95,7 @@ class TracedDynamics(Dynamics):
         interacts: bool,
     ) -> None:
         self.step_size, self.programs = 1.0, _Programs.of(own)  # type: ignore[assignment]
+        self.own_title = type(own).__name__
         self.normals = tuple(cells.at_cell(own, 0).noise_shape(vector.shape))
         self.works_at_zero, self.adjusts = own.allows_zero_temperature, own.is_adjusted
         add, noise = self.programs.add, ShapeDtypeStruct(self.normals, number.dtype)
@@ -113,6 +115,10 @@ class TracedDynamics(Dynamics):
             add(own, "closed", (state, vector))
         if interacts:
             add(own, "reheated", (coefficients, state, Reheating(number, force, number, force)))  # type: ignore[arg-type]
+
+    @property
+    def title(self) -> str:
+        return self.own_title
 
     def init(self, position: Array) -> State:
         return self.programs.call("init", (position,))

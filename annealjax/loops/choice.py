@@ -9,6 +9,7 @@ from annealjax.loops import cores, cpu, gpu, gpu_trial
 from annealjax.loops.loop import Loop
 
 NAMES = ("auto", "fused", "scan")
+ASKED_FOR = "it was asked for"
 
 # Above these, compiling takes more time and memory than any run is likely to repay.
 _MOST_INSTRUCTIONS = 300_000
@@ -43,12 +44,12 @@ def choose(requested: str, loop: Loop, lanes: int) -> Choice:
 def whatever_the_size(requested: str, loop: Loop) -> Choice | None:
     """The choice, if the count of lanes has no bearing on it."""
     if requested == "scan":
-        return Choice("scan", "it was asked for")
+        return Choice("scan", ASKED_FOR)
     reason = _unsupported_reason(loop)
     if requested == "fused":
         if reason:
             raise ValueError(f"the fused backend cannot run this: {reason}")
-        return Choice("fused", "it was asked for")
+        return Choice("fused", ASKED_FOR)
     if reason:
         return Choice("scan", reason)
     return _on_a_card(loop) if gpu.card_of(devices.local()[0]) else None

@@ -60,6 +60,12 @@ class Annealer(eqx.Module):
         if self.landscape is not None:
             self.landscape.check_modifier()
 
+    def __repr__(self) -> str:
+        # The factories are built from this class.
+        from annealjax.methods import printing
+
+        return printing.as_call(self)
+
     def check_temperatures(self, temperatures: Any) -> None:
         """Refuse temperatures at which this method has no step."""
         if checks.is_traced(temperatures):
@@ -76,9 +82,10 @@ class Annealer(eqx.Module):
 
     @property
     def settings(self) -> dict[str, Any]:
-        """Every keyword of the method and of its interaction; `metropolis` only if it is on."""
+        """Every keyword of the method and its interaction; `metropolis` and `forgetting` if set."""
         named = {name: getattr(piece, name) for name, piece in self._owners().items()}
-        return {name: x for name, x in named.items() if name != "metropolis" or x}
+        unset = {"metropolis": False, "forgetting": None}
+        return {name: x for name, x in named.items() if x is not unset.get(name, ...)}
 
     @property
     def group_size(self) -> int:
@@ -95,7 +102,9 @@ class Annealer(eqx.Module):
         if "interaction" in changes:
             pieces = self.dynamics, self.cooling, self.landscape, changes.pop("interaction")
             return Annealer(*pieces).replace(**changes)
-        known = [*self._owners(), *cooling_module.KEYWORDS]
+        known = list(dict.fromkeys([*self._owners(), *cooling_module.KEYWORDS]))
+        if "step_size" in known and "learning_rate" in changes.keys() - known:
+            raise ValueError("to change learning_rate, build the method with it, not step_size")
         for name in changes.keys() - known:
             raise ValueError(f"this method has no {name!r}; {checks.suggestion(name, known)}")
         return Annealer(
@@ -202,7 +211,8 @@ class Annealer(eqx.Module):
 
     def _owners(self) -> dict[str, Any]:
         pieces = filter(None, (self.dynamics, self.cooling, self.landscape, self.interaction))
-        return {field.name: piece for piece in pieces for field in dataclasses.fields(piece)}
+        fields = ((field, piece) for piece in pieces for field in dataclasses.fields(piece))
+        return {x.name: piece for x, piece in fields if x.repr or x.name != "step_size"}
 
     def _replace_cooling(self, changes: dict[str, Any]) -> Cooling:
         keywords = {name: changes[name] for name in cooling_module.KEYWORDS if name in changes}

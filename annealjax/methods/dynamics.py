@@ -40,6 +40,11 @@ class Dynamics(eqx.Module):
     _mirrored: ClassVar[tuple[str, ...]] = ("velocity", "momentum")
     """The variables that plainly turn round at a wall."""
 
+    @property
+    def title(self) -> str:
+        """What results call a dynamics that no factory builds."""
+        return type(self).__name__
+
     def init(self, position: Array) -> State:
         """The variables carried beside the position, at rest."""
         return {}

@@ -5,14 +5,16 @@ import inspect
 from typing import Any
 
 from annealjax import checks
-from annealjax.methods import cooling
+from annealjax.methods import cooling, optax_terms
 from annealjax.methods.annealer import Annealer
 from annealjax.methods.dynamics import Dynamics, Kinetic, Overdamped
 from annealjax.methods.generalized import Generalized
 from annealjax.methods.landscape import FixedThreshold, Landscape, RunningMinimum
 
 KEYWORDS = {
-    "step_size": "The time step Δt.",
+    "step_size": "The time step Δt. Give this or `learning_rate`.",
+    "learning_rate": "As in `optax.sgd`, in place of `step_size`, `friction` and `speed`.",
+    "momentum": "With `learning_rate`: the share of the velocity or memory that a step keeps.",
     "energy": "E of the cooling T(t) = 1 / (1/T₀ + ln(1 + t)/E). Give this or `temperature`.",
     "start_temperature": "T₀ of that cooling; 5E unless given.",
     "temperature": "A number, or a function of the step count.",
@@ -27,7 +29,10 @@ KEYWORDS = {
     "threshold": "The level c above which the landscape is modified.",
     "lift": "The scale of f = lift·modifier.",
     "modifier": "A function that is 0 at 0 and never decreases.",
+    "forgetting": "The share of the way to each higher value by which the running minimum rises.",
 }
+OPTIONAL = ("metropolis", "learning_rate", "momentum", "forgetting")
+"""An objective's own argument may have one of these names, unless the method was given it."""
 
 
 class UnknownKeywordError(TypeError, ValueError):
@@ -43,7 +48,9 @@ class Method:
         self.__name__, self.dynamics, self.landscape = name, dynamics, landscape
         self.summary = summary
         # The pieces declare the keywords and their defaults; `help` shows them from here.
-        defaults = _defaults(dynamics) | dict.fromkeys(cooling.KEYWORDS) | _defaults(landscape)
+        terms = _defaults(optax_terms.FOR[dynamics]) | {"learning_rate": None}
+        defaults = terms | _defaults(dynamics) | {"step_size": None}
+        defaults |= dict.fromkeys(cooling.KEYWORDS) | _defaults(landscape)
         if landscape:
             defaults.pop("metropolis", None)
         self.keywords = tuple(name for name in KEYWORDS if name in defaults)
@@ -58,18 +65,29 @@ class Method:
 
     def __call__(self, **keywords: Any) -> Annealer:
         self.check_known(keywords)
-        for name, parameter in self.__signature__.parameters.items():
-            if parameter.default is parameter.empty and name not in keywords:
+        dynamics = self._dynamics_for(keywords)
+        for name, default in (_defaults(dynamics) | _defaults(self.landscape)).items():
+            if default is inspect.Parameter.empty and name not in keywords:
                 raise TypeError(f"{self.__name__} needs {name}")
 
         def part(names: Any) -> dict[str, Any]:
             return {name: keywords[name] for name in names if name in keywords}
 
         return Annealer(
-            self.dynamics(**part(_defaults(self.dynamics))),
+            dynamics(**part(_defaults(dynamics))),
             cooling.from_keywords(**part(cooling.KEYWORDS)),
             self.landscape(**part(_defaults(self.landscape))) if self.landscape else None,
         )
+
+    def _dynamics_for(self, keywords: dict[str, Any]) -> type[Dynamics]:
+        kinds: list[type[Dynamics]] = [self.dynamics, optax_terms.FOR[self.dynamics]]
+        own, other = reversed(kinds) if "learning_rate" in keywords else kinds
+        for name in (keywords.keys() & _defaults(other)) - _defaults(own).keys():
+            how = "has no place beside" if "learning_rate" in keywords else "goes with"
+            raise UnknownKeywordError(
+                f"{name} {how} learning_rate, which puts a method in optax's terms"
+            )
+        return own
 
     def __repr__(self) -> str:
         return f"annealjax.{self.__name__}"
@@ -88,14 +106,17 @@ def _defaults(piece: type | None) -> dict[str, Any]:
     return {
         field.name: required if field.default is dataclasses.MISSING else field.default
         for field in (dataclasses.fields(piece) if piece else ())
+        if field.repr
     }
 
 
 def method_name(annealer: Annealer) -> str:
     """The name of the factory that builds this annealer, or of a user's own dynamics."""
-    pieces = type(annealer.dynamics), annealer.landscape and type(annealer.landscape)
+    dynamics = annealer.dynamics
+    kind = dynamics.kind if isinstance(dynamics, optax_terms.InOptaxTerms) else type(dynamics)
+    pieces = kind, annealer.landscape and type(annealer.landscape)
     names = (name for name, m in METHODS.items() if (m.dynamics, m.landscape) == pieces)
-    return next(names, pieces[0].__name__)
+    return next(names, dynamics.title)
 
 
 sa = Method("sa", Overdamped, None, "Overdamped Langevin annealing.")

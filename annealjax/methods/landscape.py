@@ -16,7 +16,14 @@ from annealjax.methods import fields
 
 State = dict[str, Array]
 
+USUAL_FORGETTING = 0.01
+
 _NODES = 24
+
+
+def arctan(excess: Array) -> Array:
+    """The paper's modifier. JAX's own function cannot be pickled."""
+    return jnp.arctan(excess)
 
 
 class Force(NamedTuple):
@@ -45,7 +52,7 @@ class Landscape(eqx.Module):
     """The modification f = lift·modifier, above a threshold that a subclass sets."""
 
     lift: Array = fields.number("lift", checks.non_negative, default=1.0)
-    modifier: Callable[[Array], Array] = fields.function("modifier", default=jnp.arctan)
+    modifier: Callable[[Array], Array] = fields.function("modifier", default=arctan)
 
     @abc.abstractmethod
     def init(self, value: Array) -> State:
@@ -70,7 +77,7 @@ class Landscape(eqx.Module):
     @property
     def is_default(self) -> bool:
         """Whether the modifier is arctan, which needs neither checking nor tracing."""
-        return getattr(self.modifier, "func", None) is jnp.arctan
+        return getattr(self.modifier, "func", None) in (arctan, jnp.arctan)
 
     def traced_modifier(self, dtype: Any) -> TracedModifier:
         """The modifier and its slope as they are now, whatever they close over."""
@@ -130,12 +137,22 @@ class FixedThreshold(Landscape):
         return span * sum(terms) + jnp.log1p(top / old) - jnp.log1p(top / new)
 
 
+def _share_or_none(name: str, value: Any) -> Any:
+    return None if value is None else checks.share(name, value)
+
+
 class RunningMinimum(Landscape):
     """The threshold c is the lowest value that the replica has seen."""
+
+    forgetting: Array | None = fields.number("forgetting", _share_or_none, default=None)
+    """None stands for 0, or for `USUAL_FORGETTING` if the objective differs from step to step."""
 
     def init(self, value: Array) -> State:
         return {"threshold": value}
 
     def height(self, state: State, value: Array) -> tuple[Array, State]:
-        threshold = jnp.where(value < state["threshold"], value, state["threshold"])
+        lowest = state["threshold"]
+        if self.forgetting is not None:
+            lowest = jnp.where(value > lowest, lowest + self.forgetting * (value - lowest), lowest)
+        threshold = jnp.where(value < lowest, value, lowest)
         return value - threshold, {"threshold": threshold}

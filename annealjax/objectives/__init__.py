@@ -16,12 +16,13 @@ from annealjax.objectives.functions import (
     spin_glass,
     styblinski_tang,
 )
+from annealjax.objectives.training import network, spirals
 
 OBJECTIVES = {
     objective.name: objective
     for objective in (
         *(alpine, rastrigin, ackley, choi, double_well, rosenbrock, griewank, schwefel),
-        *(styblinski_tang, levy, five_wells, lennard_jones, thomson, spin_glass),
+        *(styblinski_tang, levy, five_wells, lennard_jones, thomson, spin_glass, network),
     )
 }
 
@@ -37,11 +38,13 @@ __all__ = [
     "griewank",
     "lennard_jones",
     "levy",
+    "network",
     "rastrigin",
     "rosenbrock",
     "schwefel",
     "shift_and_rotate",
     "spin_glass",
+    "spirals",
     "styblinski_tang",
     "thomson",
 ]

@@ -1,8 +1,4 @@
-"""The nine methods in optax's terms.
-
-One update is one unit of time, and the learning rate enters as the dynamics' speed. So friction
-is -ln(momentum) whatever the rate, and nothing is divided by a rate that warm-up has made 0.
-"""
+"""The nine methods as optimizers, each of whose numbers may be a schedule."""
 
 import functools
 import inspect
@@ -15,8 +11,9 @@ import optax
 from jax import Array
 
 from annealjax import checks, methods
-from annealjax.methods import Annealer, Logarithmic, Overdamped
+from annealjax.methods import Annealer, Logarithmic, Overdamped, optax_terms
 from annealjax.methods.factories import Method, UnknownKeywordError
+from annealjax.methods.landscape import USUAL_FORGETTING
 from annealjax.optax import transform
 from annealjax.optax.transform import Optimizer, StepSettings
 
@@ -38,7 +35,7 @@ _DEFAULTS: dict[Any, dict[str, Any]] = {
     methods.Generalized: {"momentum": 0.5, "strength": 0.1, "matrix": "A1"},
     None: {},
     methods.FixedThreshold: {"threshold": 0.0, "lift": 1.0},
-    methods.RunningMinimum: {"forgetting": 0.01, "lift": 1.0},
+    methods.RunningMinimum: {"forgetting": USUAL_FORGETTING, "lift": 1.0},
 }
 # The landscape's factor has a limit as T → 0, which it reaches long before this.
 _COLDEST = 1e-30
@@ -88,11 +85,10 @@ def _optimizer(method: Method, key: Any, matrix: Any = None, **numbers: Any) -> 
 
 
 def _check(method: Method, name: str, number: Any) -> None:
-    check = checks.finite if name == "threshold" else checks.non_negative
-    has_memory = method.dynamics is methods.Generalized
-    value = (checks.positive if has_memory and name == "momentum" else check)(name, number)
-    if name in _SHARES and not checks.is_traced(value) and value > 1:
-        raise ValueError(f"{name} must be at most 1, got {value:g}")
+    if name == "momentum" and method.dynamics is methods.Generalized:
+        checks.positive(name, number)
+    check = checks.share if name in _SHARES else checks.non_negative
+    (checks.finite if name == "threshold" else check)(name, number)
 
 
 def _settings(
@@ -102,7 +98,7 @@ def _settings(
         name: _in_range(name, jnp.asarray(number(count) if callable(number) else number, dtype))
         for name, number in numbers.items()
     }
-    annealer = kind.prepared(dtype).with_leaves(**_hyperparameters(now))
+    annealer = kind.prepared(dtype).with_leaves(**now | optax_terms.translated(now))
     # Step 0 would take half a kick, where optax's first update is a whole one.
     coefficients = annealer.coefficients(np.int32(1), dimension)
     if annealer.landscape is not None:
@@ -110,25 +106,13 @@ def _settings(
         felt = jnp.maximum(now["temperature"], 0 if is_overdamped else _COLDEST)
         annealer = annealer.with_leaves(lift=now["lift"] * felt)
         coefficients = coefficients._replace(temperature=felt)
-    return StepSettings(annealer, coefficients, now.get("forgetting", 0.0))
+    return StepSettings(annealer, coefficients)
 
 
 def _in_range(name: str, value: Array) -> Array:
     """A schedule that ends at 0 or 1 can round to just past it, where a step has no meaning."""
     value = value if name == "threshold" else jnp.where(value < 0, 0, value)
     return jnp.where(value > 1, 1, value) if name in _SHARES else value
-
-
-def _hyperparameters(now: dict[str, Array]) -> dict[str, Array]:
-    """The engine's keywords for optax's. At T = 0 they make `ksa` SGD with momentum."""
-    rate = now["learning_rate"]
-    if "momentum" not in now:
-        return now | {"step_size": rate}
-    momentum = kept = now["momentum"]
-    if "strength" in now:
-        # The coupling grows with the friction, so a schedule must not make that infinite.
-        momentum, kept = jnp.maximum(momentum, 1e-6), jnp.exp(-now["strength"])
-    return now | {"speed": jnp.sqrt(2 * rate / (1 + kept)), "friction": -jnp.log(momentum)}
 
 
 sa = _in_optax_terms(methods.sa)

@@ -9,6 +9,7 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 from annealjax.methods import Dynamics, Force, Generalized, Kinetic, Overdamped, memory
+from annealjax.methods.optax_terms import InOptaxTerms
 from annealjax.optax import draws
 
 Variables = dict[str, Any]
@@ -36,6 +37,7 @@ def precision(tree: Any) -> np.dtype:
 
 def route_for(dynamics: Dynamics) -> "type[Leafwise | Flat]":
     """Leaf by leaf, unless the dynamics may mix coordinates."""
+    dynamics = dynamics.usual if isinstance(dynamics, InOptaxTerms) else dynamics
     if type(dynamics) is Generalized:
         mixes = dynamics.is_dense or isinstance(dynamics.matrix, memory.IdentityPlusOnes)
         return Flat if mixes else Leafwise

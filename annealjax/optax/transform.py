@@ -43,8 +43,6 @@ class StepSettings(NamedTuple):
 
     annealer: Annealer
     coefficients: Coefficients
-    forgetting: Any = 0.0
-    """The share of the way to each higher value by which the running minimum rises."""
 
 
 SettingsAt = Callable[[Array, int, np.dtype], StepSettings]
@@ -115,12 +113,8 @@ def optimizer(
 def _advance(
     settings: StepSettings, state: AnnealingState, gradients: Any, params: Any, loss: Any
 ) -> tuple[Any, AnnealingState]:
-    annealer, coefficients, forgetting = settings
-    risen = {
-        name: jnp.where(loss > lowest, lowest + forgetting * (loss - lowest), lowest)
-        for name, lowest in state.landscape.items()
-    }
-    force, landscape = annealer.force(coefficients.temperature, risen, loss, None)  # type: ignore[arg-type]
+    annealer, coefficients = settings
+    force, landscape = annealer.force(coefficients.temperature, state.landscape, loss, None)  # type: ignore[arg-type]
     step = routes.Step(annealer.dynamics, coefficients.dynamics, force)
     route = routes.route_for(annealer.dynamics)
     rounding = state.rounding or Rounding.at_start(

@@ -13,6 +13,7 @@ from annealjax import checks, devices, jaxprs
 from annealjax.optimize.plain import Gradient, PlainFunction
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Space
+from annealjax.problem import varying
 from annealjax.problem.bounds import Walls, position_for
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
@@ -46,6 +47,8 @@ def prepare(fun: Callable[..., Any], bounds: Any, x0: Any, args: Any, jac: Gradi
         raise ValueError("minimize needs bounds, a start x0, or both")
     if checks.is_traced((bounds, x0, args)):
         raise TypeError("minimize cannot run inside jit, vmap or grad; anneal can")
+    if varying.found_in(args):
+        raise TypeError("minimize needs one fixed function: give it no Minibatch or Ramp")
     if not callable(fun):
         raise TypeError(f"fun must be a function, got {fun!r}")
     if not (jac is None or callable(jac) or isinstance(jac, bool)):

@@ -79,3 +79,5 @@ def _bars(ax: Axes, found: Sequence[Curve], values: Any, errors: Any, form: str)
 def _label_rows(ax: Axes, found: Sequence[Curve]) -> None:
     ax.set_yticks(range(len(found)), [curve.label for curve in found], fontsize=9)
     ax.set_ylim(len(found) - 0.4, -0.6)
+    if figure := ax.get_figure(root=True):
+        figure.set_figheight(max(figure.get_figheight(), 0.16 * len(found) + 1))

@@ -14,8 +14,6 @@ from annealjax.sweeps import groups, summary
 
 Results = Run | xr.Dataset | Mapping[str, Run | xr.Dataset]
 
-_MOST_CURVES = 24
-
 
 class Curve(NamedTuple):
     """One run, or one cell of a sweep."""
@@ -67,11 +65,7 @@ class Curve(NamedTuple):
 def curves(results: Results) -> list[Curve]:
     """Every run and cell in the results."""
     named = results if isinstance(results, dict) else {"": results}
-    every = (curve for name, each in named.items() for curve in _split(name, each, len(named) > 1))
-    found = list(itertools.islice(every, _MOST_CURVES + 1))
-    if len(found) > _MOST_CURVES:
-        raise ValueError(f"more than {_MOST_CURVES} cells would be drawn; select some first")
-    return found
+    return [curve for name, each in named.items() for curve in _split(name, each, len(named) > 1)]
 
 
 def styled(results: Results) -> Iterator[tuple[Curve, dict[str, Any]]]:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import matplotlib as mpl
 import matplotlib.pyplot as plt
 import xarray as xr
 from matplotlib.axes import Axes
@@ -17,11 +18,13 @@ METHOD_COLOURS = {
     **{"gle": "#882255", "igle": "#AA4499", "iagle": "#CC6677"},
 }
 _DASHES = ("-", "--", ":", "-.", (0, (6, 1, 1, 1, 1, 1)), (0, (1, 3)))
+_MOST_INSIDE = 10
 
 _LABELS = {
     "energy": "energy E",
     "friction": "friction μ",
     "strength": "strength λ̄²/μ",
+    "learning_rate": "learning rate",
     "speed": "speed γ",
     "step_size": "step size Δt",
     "threshold": "threshold c",
@@ -52,14 +55,16 @@ def describe(data: xr.Dataset, axis: str, value: Any) -> str:
 
 
 def lines(methods: Sequence[str]) -> list[dict[str, Any]]:
-    """A colour for each curve's method, and dashes that tell one method's curves apart."""
-    return [
-        {
-            "color": METHOD_COLOURS.get(method, "0.3"),
-            "linestyle": _DASHES[methods[:index].count(method) % len(_DASHES)],
-        }
-        for index, method in enumerate(methods)
-    ]
+    """A colour for each curve's method, and dashes that tell one method's curves apart.
+
+    With more curves than that can tell apart, each has a colour of its own.
+    """
+    usual = [METHOD_COLOURS.get(method, "0.3") for method in methods]
+    repeats = [usual[:index].count(colour) for index, colour in enumerate(usual)]
+    if max(repeats, default=0) < len(_DASHES):
+        return [{"color": x, "linestyle": _DASHES[n]} for x, n in zip(usual, repeats, strict=True)]
+    colours = mpl.colormaps["turbo"].resampled(len(methods) + 2)(range(1, len(methods) + 1))
+    return [{"color": tuple(x), "linestyle": _DASHES[i % 3]} for i, x in enumerate(colours)]
 
 
 def band(ax: Axes, x: Any, low: Any, high: Any, line: dict[str, Any]) -> None:
@@ -68,9 +73,13 @@ def band(ax: Axes, x: Any, low: Any, high: Any, line: dict[str, Any]) -> None:
 
 
 def legend(ax: Axes) -> None:
-    """A legend, if anything is labelled."""
-    if ax.get_legend_handles_labels()[0]:
+    """A legend, if anything is labelled. A long one stands below the axes, and the figure grows."""
+    count, figure = len(ax.get_legend_handles_labels()[0]), ax.get_figure(root=True)
+    if 0 < count <= _MOST_INSIDE:
         ax.legend(fontsize=8, framealpha=0.8)
+    elif count and figure:
+        below = ax.legend(fontsize=7, ncols=2, loc="upper center", bbox_to_anchor=(0.5, -0.18))
+        figure.set_figheight(figure.get_figheight() + below.get_window_extent().height / figure.dpi)
 
 
 def figure_and_axes(ax: Axes | None) -> tuple[Figure, Axes]:

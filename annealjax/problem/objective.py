@@ -1,7 +1,9 @@
 """The user's objective as a function of the flat position."""
 
+import dataclasses
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -12,8 +14,9 @@ from jax import Array
 
 from annealjax import jaxprs, tracing
 from annealjax.loops import cells, jitted
-from annealjax.problem import indices, precomputing
+from annealjax.problem import indices, precomputing, varying
 from annealjax.problem.positions import Layout
+from annealjax.problem.varying import Clock
 
 NAN_GRADIENTS = (
     "JAX gives NaN for sqrt or norm at 0, and for a jnp.where whose unused branch is NaN"
@@ -22,61 +25,112 @@ NAN_GRADIENTS = (
 _DOUBTFUL = ("while", "pure_callback", "io_callback")
 
 
+@dataclasses.dataclass(frozen=True)
+class Notes:
+    """What an objective was made from, beside its program. None of it shapes any code."""
+
+    name: str = dataclasses.field(compare=False)
+    fixed: Any = dataclasses.field(compare=False)
+    """The parts of `args` that are not inputs."""
+
+
 class Objective(eqx.Module):
     """A traced objective with its `args`, whose floats and arrays are the code's inputs."""
 
     function: tracing.Traced
+    """Of the flat position, those inputs, and a clock if the arguments vary."""
     args: Any
     includes_gradient: bool = eqx.field(static=True)
+    whole: "Objective | None" = None
+    """If the arguments vary from step to step, the same on all of their data."""
+    notes: Notes | None = eqx.field(static=True, default=None)
 
     @classmethod
     def of(cls, fun: Callable[..., Any], layout: Layout, args: Any) -> "Objective":
         """Trace `fun(x, *args)`."""
         if not callable(fun):
             raise TypeError(f"fun must be a function, got {fun!r}")
-        arrays = jax.tree.map(
-            lambda x: _as_input(x, layout.dtype), as_tuple(args), is_leaf=_is_module
-        )
-        data, fixed = eqx.partition(arrays, lambda x: eqx.is_array(x) and not is_whole_number(x))
-        fixed = jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
+        data, fixed = split_arguments(args, layout.dtype)
+        clock = varying.example_clock() if varying.found_in(args) else None
+        position = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype)
+        examples = position, cells.at_cell(data, 0), clock
 
-        def value(flat: Array, data: Any) -> Array:
-            return one_number(fun(layout.unflatten(flat), *eqx.combine(data, fixed)), layout.dtype)
+        def value(is_whole: bool, flat: Array, data: Any, clock: Clock) -> Array:
+            given = varying.at(eqx.combine(data, fixed), clock, is_whole)
+            return one_number(fun(layout.unflatten(flat), *given), layout.dtype)
 
-        examples = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype), cells.at_cell(data, 0)
-        function = tracing.trace("the objective", value, *examples)
+        function = tracing.trace("the objective", partial(value, False), *examples)
         indices.check("the objective", function, examples)
         # Custom rules are part of what the objective means, so they are traced with it.
         names = {each.primitive.name for each in jaxprs.equations(function.program.jaxpr)}
         includes_gradient = function.has_custom_derivatives or not names.isdisjoint(_DOUBTFUL)
         if includes_gradient:
-            function = _with_gradient(value, examples)
-        return cls(function, data, includes_gradient)
+            function = _with_gradient(partial(value, False), examples)
+        whole = clock and cls(_on_all_data(partial(value, True), examples), data, False)
+        return cls(function, data, includes_gradient, whole, Notes(function_name(fun), fixed))
 
     @property
     def is_constant(self) -> bool:
         """Whether the program never reads the position."""
         return not self.function.reads(0)
 
+    def with_inputs(self, data: Any) -> "Objective":
+        """The same program with other numbers in its arguments."""
+        whole = self.whole and self.whole.with_inputs(data)
+        return dataclasses.replace(self, args=data, whole=whole)
+
     def precomputed(self) -> "Objective":
         """The same objective, with what depends on its data alone worked out now."""
-        return Objective(*precomputing.split(self.function, self.args), self.includes_gradient)
+        whole = self.whole and self.whole.precomputed()
+        return Objective(
+            *precomputing.split(self.function, self.args), self.includes_gradient, whole
+        )
 
-    def value_and_gradient(self, position: Array) -> tuple[Array, Array]:
+    def value(self, position: Array, clock: Clock | None = None) -> Array:
+        """U."""
+        result = self.function(position, self.args, clock)
+        return result[0] if self.includes_gradient else result
+
+    def value_and_gradient(
+        self, position: Array, clock: Clock | None = None
+    ) -> tuple[Array, Array]:
         """U and ∇U."""
         function = self.function if self.includes_gradient else jax.value_and_grad(self.function)
-        return function(position, self.args)
+        return function(position, self.args, clock)
 
     def gradients_at(self, positions: np.ndarray) -> np.ndarray:
         """∇U at each row."""
         return np.asarray(jitted.call(_gradients, (self, positions)))
 
 
-def _with_gradient(value: Callable[[Array, Any], Array], examples: tuple) -> tracing.Traced:
+def split_arguments(args: Any, dtype: np.dtype) -> tuple[Any, Any]:
+    """The parts of `args` that are inputs of the program, and those that are part of it."""
+    arrays = jax.tree.map(lambda x: _as_input(x, dtype), as_tuple(args), is_leaf=_is_module)
+    data, fixed = eqx.partition(arrays, lambda x: eqx.is_array(x) and not is_whole_number(x))
+    return data, jax.tree.map(_without_cells, fixed, is_leaf=cells.is_per_cell)
+
+
+def function_name(function: Any) -> str:
+    """What to call a user's function."""
+    function = getattr(function, "func", function)
+    name = getattr(function, "__qualname__", None) or getattr(function, "name", None)
+    return str(name or type(function).__name__)
+
+
+def _on_all_data(value: Callable[..., Array], examples: tuple) -> tracing.Traced:
+    try:
+        return tracing.trace("the objective", value, *examples)
+    except (TypeError, ValueError) as error:
+        raise ValueError(
+            f"the objective must also take all the rows at once, but: {error}"
+        ) from error
+
+
+def _with_gradient(value: Callable[..., Array], examples: tuple) -> tracing.Traced:
     """By reverse mode, or by forward mode where JAX has no rule for that, as for `while_loop`."""
 
-    def forward(position: Array, data: Any) -> tuple[Array, Array]:
-        return jax.jacfwd(lambda x: (value(x, data),) * 2, has_aux=True)(position)[::-1]
+    def forward(position: Array, data: Any, clock: Clock | None) -> tuple[Array, Array]:
+        return jax.jacfwd(lambda x: (value(x, data, clock),) * 2, has_aux=True)(position)[::-1]
 
     with suppress(ValueError, NotImplementedError):
         return tracing.trace("the objective", jax.value_and_grad(value), *examples)

@@ -42,7 +42,7 @@ class Layout:
 
     def is_batch(self, value: Any) -> bool:
         """Whether `value` is positions stacked along a first axis."""
-        if callable(value) and not isinstance(value, eqx.Module):
+        if isinstance(value, str | None) or (callable(value) and not isinstance(value, eqx.Module)):
             return False
         leaves, structure = jax.tree.flatten(_split("a batch", value)[0])
         return structure == self.structure and np.ndim(leaves[0]) == len(self.shapes[0]) + 1
@@ -50,6 +50,12 @@ class Layout:
     def batch_size(self, batch: Any) -> int:
         """How many positions are stacked in a batch."""
         return len(jax.tree.leaves(_split("a batch", batch)[0])[0])
+
+    def first_of(self, batch: Any, count: int) -> Any:
+        """The first positions of a batch."""
+        moving, fixed = _split("a batch", batch)
+        first = jax.tree.map(lambda leaf: leaf[:count], moving)
+        return eqx.combine(first, fixed) if jax.tree.leaves(fixed) else first
 
     def flatten(
         self, name: str, position: Any, batch: tuple[int, ...] = (), rows: Any = None

@@ -3,6 +3,7 @@
 A kernel would otherwise repeat it for each replica and step, and could not run all of it.
 """
 
+import itertools
 import math
 from typing import Any, NamedTuple
 
@@ -23,7 +24,7 @@ class _Split(NamedTuple):
     early: tracing.Traced
     """From the data to the real arrays that `late` takes."""
     late: tracing.Traced
-    """Of the position, those arrays, and the arguments that vary over cells."""
+    """Of the position, those arrays, the arguments that vary over cells, and any clock."""
 
 
 def split(function: tracing.Traced, args: Any) -> tuple[tracing.Traced, Any]:
@@ -52,8 +53,9 @@ def _split(program: tracing.Program, varies: tuple[bool, ...]) -> _Split | None:
     known |= {
         x: fixed for x, fixed in zip(inputs, program.fixed, strict=False) if fixed is not None
     }
-    arguments = zip(inputs[count + 1 :], varies, strict=True)
-    changing = [inputs[count], *(x for x, is_varied in arguments if is_varied)]
+    # Whatever follows the arguments is the clock.
+    arguments = itertools.zip_longest(inputs[count + 1 :], varies, fillvalue=True)
+    changing: list[Any] = [inputs[count], *(x for x, is_varied in arguments if is_varied)]
     data = [x for x in inputs if x not in known and x not in changing]
     late, handed = _late_part(jaxpr, changing, data)
     early = jaxprs.needed_for(jaxpr.eqns, handed)

@@ -17,7 +17,7 @@ _TIMED_SECONDS = 0.1
 def disk(study: Study, name: str) -> int:
     """The bytes of a sweep's blocks and of the netCDF file made from them, with its retest."""
     sweeps = [study.sweeps[name], study.tests.get(name)]
-    return 2 * sum(sweep.schema.size for sweep in sweeps if sweep)
+    return sum(sweep.stored_bytes + sweep.schema.size for sweep in sweeps if sweep)
 
 
 class Needs(NamedTuple):

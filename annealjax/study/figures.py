@@ -13,6 +13,7 @@ from annealjax import checks, plots
 from annealjax.plots import style
 from annealjax.study import schema
 from annealjax.study.study import Study
+from annealjax.sweeps import summary
 
 _KINDS = [name for name in plots.__all__ if name.islower()]
 _PANEL_KEYS = tuple(schema.Panel.model_fields)
@@ -38,12 +39,40 @@ class Panel:
                 raise ValueError(f"a {self.kind} plot needs the key {name!r}")
         self.sweeps = _matching(self.common.sweeps, names)
 
+    def check(self, study: Study) -> None:
+        """Refuse now a plot of what its sweeps will not record."""
+        for name in self.sweeps:
+            sweep = study.sweeps[
+                name.removesuffix(study.RETEST) if name not in study.sweeps else name
+            ]
+            field, traced = (
+                self._needed_trace(),
+                summary.traced_fields(sweep.schema.variables, sweep.record.trace),
+            )
+            if field is not None and field not in traced.values():
+                raise ValueError(f"this plot needs a trace of {field!r}: add it to record's trace")
+            if self.kind == "times_to_solution" and sweep.record.first_hit is None:
+                raise ValueError("this plot needs first hits: add first_hit to record")
+            if self.kind == "success_rates" and sweep.success is None:
+                raise ValueError("this plot needs sweeps with success=")
+
+    def _needed_trace(self) -> str | None:
+        if self.kind in ("failure_curves", "traces"):
+            field = str(self.options.get("field", "value"))
+            return field.lower() if self.kind == "failure_curves" else field
+        has_paths = self.kind == "landscape" and self.options.get("paths", 1)
+        return "position" if has_paths or self.kind in ("transitions", "visit_density") else None
+
     def draw(self, study: Study, results: dict[str, xr.Dataset], **place: Any) -> Figure:
         """Draw on `ax`, or on a figure of its own."""
         chosen: Any = {
             _short(name, self.sweeps): self._selected(results[name]) for name in self.sweeps
         }
         options = dict(self.options)
+        if self.kind == "heat_maps":
+            # A retest has one cell, which makes no map.
+            names = zip(self.sweeps, chosen.items(), strict=True)
+            chosen = dict(item for name, item in names if not name.endswith(study.RETEST)) or chosen
         if self.kind == "landscape":
             options |= self._surface(study, chosen, options.pop("modified", False))
         if self.kind == "heat_map":
@@ -92,6 +121,14 @@ def planned(study: Study) -> dict[str, list[Panel]]:
             if not panels or (len(panels) > 1 and any(p.kind == "heat_maps" for p in panels)):
                 raise ValueError("a figure has one or more panels, and heat_maps fills a whole one")
     return figures
+
+
+def check(study: Study) -> None:
+    """Raise what drawing would, as far as that can be known before the run."""
+    for name, panels in planned(study).items():
+        with study.explaining(f"plot.{name}"):
+            for panel in panels:
+                panel.check(study)
 
 
 def drawn(study: Study, results: dict[str, xr.Dataset]) -> Iterator[tuple[str, Figure]]:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import xarray as xr
 
-from annealjax import files
+from annealjax import files, netcdf
 from annealjax.files import file_name
 from annealjax.study.study import Study
-from annealjax.sweeps.storage import identity, matching, netcdf, store
+from annealjax.sweeps.storage import finished, identity, matching, store
 
 _MANIFEST = "study.json"
 
@@ -71,11 +71,12 @@ class Folder:
         """A finished sweep."""
         if not self._dataset_of(name).is_file():
             raise ValueError(f"{self._dataset_of(name)} is missing; run the study again")
-        return netcdf.read(self._dataset_of(name))
+        return finished.read(self._dataset_of(name))
 
-    def save(self, name: str, data: xr.Dataset) -> None:
-        """Store a finished sweep."""
-        self.write(file_name(name, ".nc"), partial(netcdf.write, data))
+    def save(self, name: str, data: xr.Dataset, is_smaller: bool = False) -> None:
+        """Store a finished sweep, unless a larger one of that name is there."""
+        if not (is_smaller and self._dataset_of(name).exists()):
+            self.write(file_name(name, ".nc"), partial(netcdf.write, data))
 
     def write(self, name: str, writer: Callable[[Path], object]) -> Path:
         """Write a file, unless another study has taken the folder since this one claimed it."""
@@ -126,11 +127,10 @@ class Folder:
             again = name + study.RETEST
             difference = matching.difference_or_damage(self.store_of(name), sweep)
             # A damaged dataset is simply written again.
-            with suppress(OSError), netcdf.opened(self._dataset_of(name)) as data:
+            with suppress(OSError), finished.opened(self._dataset_of(name)) as data:
                 stored = json.loads(data.attrs.get("identity", "null"))
-                difference = difference or (
-                    stored and identity.difference(stored, identity.of(sweep))
-                )
+                if stored and not store.exists(self.store_of(name)):
+                    difference = identity.difference(stored, identity.of(sweep))
             for each in (name, again) if difference else ():
                 for path in self.store_of(each), self._dataset_of(each):
                     yield path, f"the sweep {name!r} with {difference}"
@@ -149,4 +149,4 @@ def _difference(manifest: dict, study: Study) -> str:
         return "everything"
     sources = manifest["sources"].values()
     edited = [Path(path).name for path, new in study.code.digests.items() if new not in sources]
-    return _stored(manifest).difference(study) or ", ".join(edited)
+    return _stored(manifest).difference(study, may_grow=True) or ", ".join(edited)

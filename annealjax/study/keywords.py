@@ -6,13 +6,14 @@ from typing import Any
 from annealjax import checks
 from annealjax.engine.problem import interacting
 from annealjax.methods import METHODS, Annealer, Interaction, Knots, cooling, interactions
-from annealjax.methods.factories import KEYWORDS
+from annealjax.methods.factories import KEYWORDS, OPTIONAL
 from annealjax.study import problems, schedules, schema
 from annealjax.study.user_code import UserCode
 from annealjax.sweeps.axes import keywords_at, like_argument
 
 # A table with two of these keys is meant as a range, so it is not read as labelled values.
 _RANGE_WORDS = {"from", "to", "count", "log", "start", "stop", "end", "num", "n", "min", "max"}
+_USUAL = [name for name in KEYWORDS if name not in OPTIONAL]
 _JOINT = ("interaction", *interactions.KEYWORDS)
 
 
@@ -27,7 +28,7 @@ class Keywords:
         defaults = schema.respelled(defaults, names)
         self._kind = _interaction_kind(defaults | own, arguments)
         self._joint = [field.name for field in dataclasses.fields(self._kind)] if self._kind else []
-        for name in (own | defaults).keys() & arguments & {"method", *KEYWORDS, *self._joint}:
+        for name in (own | defaults).keys() & arguments & {"method", *_USUAL, *self._joint}:
             raise ValueError(f"{name!r} is a keyword and an argument; rename the objective's")
         for name in (own.keys() & interactions.KEYWORDS).difference(self._joint, arguments):
             raise ValueError(f"{name!r} belongs to an interaction that this sweep does not have")
@@ -87,7 +88,9 @@ class Keywords:
     def _value(self, name: str, value: Any) -> Any:
         if name == "temperature" and schedules.is_schedule(value):
             return schedules.read(value, self._steps)
-        return problems.argument(value) if name in self._arguments else self._code.resolved(value)
+        if name in self._arguments:
+            return problems.argument(value, self._code, self._steps)
+        return self._code.resolved(value)
 
 
 def _interaction_kind(table: dict, arguments: dict[str, int]) -> type[Interaction] | None:
@@ -113,7 +116,7 @@ def _is_matrix_with_coupling(value: Any) -> bool:
 
 def _is_axis(name: str, value: Any) -> bool:
     """A coupling, a schedule, and a matrix written as rows of numbers, are single values."""
-    if name == "temperature" and schedules.is_schedule(value):
+    if (name == "temperature" and schedules.is_schedule(value)) or problems.is_varying(value):
         return False
     if name == "matrix" and isinstance(value, list) and value:
         return not (isinstance(value[0], list) and all(map(_is_number, value[0])))

@@ -9,9 +9,12 @@ import numpy as np
 from annealjax import checks, limits
 from annealjax.engine.problem import Problem
 from annealjax.objectives import OBJECTIVES, Benchmark
+from annealjax.objectives.training import DATA
 from annealjax.problem.bounds import Walls
 from annealjax.problem.positions import Layout
-from annealjax.study.schema import Range, Region, Setup, validated
+from annealjax.problem.varying import Minibatch, Ramp
+from annealjax.study import schedules
+from annealjax.study.schema import Batches, Range, Region, Setup, respelled, validated
 from annealjax.study.user_code import UserCode
 
 
@@ -23,11 +26,11 @@ def from_setup(setup: Setup, code: UserCode) -> Problem:
         bounds = _domain(fun)
     if isinstance(setup.start, str):
         checks.choice("start", setup.start, ["uniform"])
-        x0, init = _uniform_start(_dimension(setup), _domain(fun) if bounds is None else bounds)
+        x0, init = _centre(_dimension(setup), _domain(fun) if bounds is None else bounds), "uniform"
     else:
         x0, init = _fixed_start(setup), None
     record = {key: _record_value(key, value, code) for key, value in (setup.record or {}).items()}
-    args = tuple(map(argument, setup.args))
+    args = tuple(argument(each, code, setup.steps) for each in setup.args)
     return Problem(fun, x0, setup.replicas, setup.key, args, init, None, bounds, record)
 
 
@@ -45,9 +48,27 @@ def success(value: dict[str, Any] | str | None, code: UserCode) -> Any:
     return value and code.function(value)
 
 
-def argument(value: Any) -> Any:
-    """One of `args`: a list of numbers is an array."""
-    return checks.real_array("a list in args", value) if isinstance(value, list) else value
+def argument(value: Any, code: UserCode, steps: int) -> Any:
+    """One of `args`: a list of numbers is an array, and a table may be a minibatch or a ramp."""
+    if not is_varying(value):
+        return checks.real_array("a list in args", value) if isinstance(value, list) else value
+    table = {key.lower(): each for key, each in value.items()}
+    if "minibatch" in table:
+        batches = validated(Batches, table)
+        return Minibatch(_data(batches.minibatch, code), batches.size)
+    ramp = respelled(table, ["ramp"])["ramp"]
+    return Ramp(
+        schedules.read(ramp, steps) if schedules.is_schedule(ramp) else code.function(str(ramp))
+    )
+
+
+def is_varying(value: Any) -> bool:
+    """Whether a value is the table of an argument that differs from step to step."""
+    return isinstance(value, dict) and not {"minibatch", "ramp"}.isdisjoint(map(str.lower, value))
+
+
+def _data(name: str, code: UserCode) -> Any:
+    return code.function(name)() if ":" in name else DATA[checks.choice("data", name, DATA)]()
 
 
 def _record_value(key: str, value: Any, code: UserCode) -> Any:
@@ -90,12 +111,8 @@ def _fixed_start(setup: Setup) -> np.ndarray:
     return start
 
 
-def _uniform_start(dimension: int, bounds: Any) -> tuple[np.ndarray, Callable[..., Any]]:
+def _centre(dimension: int, bounds: Any) -> np.ndarray:
     lower, upper = Walls.of(bounds, Layout.of(np.zeros(dimension)))
     if not np.isfinite(np.array([lower, upper])).all():
         raise ValueError("start = 'uniform' needs finite bounds")
-
-    def uniform(key: jax.Array) -> jax.Array:
-        return jax.random.uniform(key, lower.shape, lower.dtype, lower, upper).clip(lower, upper)
-
-    return np.asarray(lower + upper) / 2, uniform
+    return np.asarray(lower + upper) / 2

@@ -25,7 +25,9 @@ class Runner:
     def __init__(self, study: Study, folder: Folder, overwrite: bool) -> None:
         self.study, self.folder, self.overwrite = study, folder, overwrite
         self._extras, self._stores = [*pictures(study), summary_file.NAME], dict[str, StoredSweep]()
+        self._extras += [_search_of(name) for name, each in study.tables.items() if each.setup.tune]
         study.check()
+        figures.check(study)
         for name, sweep in study.sweeps.items():
             study.sweeps[name] = matching.as_begun(folder.store_of(name), sweep)
         new = [name for name in study.sweeps if not folder.store_of(name).exists()]
@@ -40,7 +42,7 @@ class Runner:
         self.folder.claim(self.study, self._extras, self.overwrite)
         # The rounds of a tuning search follow from each other, so it has no blocks to store.
         self._stores = {
-            name: StoredSweep(sweep, self.folder.store_of(name))
+            name: StoredSweep(sweep, self.folder.store_of(name), self.overwrite)
             for name, sweep in self.study.sweeps.items()
             if not isinstance(sweep, TunedSweep)
         }
@@ -51,7 +53,7 @@ class Runner:
         for name, stored in self._stores.items():
             with self.study.explaining(self.study.tables[name].where):
                 stored.fill(progress, shard.after(blocks))
-            blocks += stored.schema.partition.blocks
+            blocks += stored.block_count
         return sum(stored.blocks_left for stored in self._stores.values())
 
     def finish(self, progress: Progress) -> dict[str, xr.Dataset]:
@@ -63,29 +65,42 @@ class Runner:
     def _results(self, name: str, progress: Progress) -> Iterator[tuple[str, xr.Dataset]]:
         sweep, tables = self.study.sweeps[name], self.study.tables[name]
         with self.study.explaining(tables.where):
-            data = self._stores[name].run(progress) if name in self._stores else sweep.run(progress)
-            yield self._written(name, sweep, data)
+            if isinstance(sweep, TunedSweep):
+                data, is_smaller = sweep.tuned(progress, self.folder.path / _search_of(name)), False
+            else:
+                data, is_smaller = self._stores[name].run(progress), self._stores[name].is_smaller
+            yield self._written(name, sweep, data, is_smaller)
             if tables.setup.retest:
                 retest = sweep.retest(data, Retest(**dict(tables.setup.retest)))
                 again = name + self.study.RETEST
-                stored = StoredSweep(retest, self.folder.store_of(again), self.overwrite)
-                yield self._written(again, retest, stored.run(progress))
+                stored = StoredSweep(retest, self.folder.store_of(again), overwrite=True)
+                yield self._written(again, retest, stored.run(progress), is_smaller=False)
 
-    def _written(self, name: str, sweep: Sweep, data: xr.Dataset) -> tuple[str, xr.Dataset]:
+    def _written(
+        self, name: str, sweep: Sweep, data: xr.Dataset, is_smaller: bool
+    ) -> tuple[str, xr.Dataset]:
         data = data.assign_attrs(study=self.study.text, identity=json.dumps(identity.of(sweep)))
-        self.folder.save(name, data)
+        self.folder.save(name, data, is_smaller)
         return name, data
+
+
+def _search_of(name: str) -> str:
+    return file_name(name, ".search.json")
 
 
 def pictures(study: Study) -> list[str]:
     """The names of a study's pictures."""
-    return [file_name(name, ".png") for name in figures.planned(study)]
+    return [file_name(name, f".{study.sections.format}") for name in figures.planned(study)]
 
 
 def draw(study: Study, results: dict[str, xr.Dataset], folder: Folder) -> list[Path]:
     """Write a study's pictures, and say which they are."""
     paths = []
     for name, figure in figures.drawn(study, results):
-        paths.append(folder.write(file_name(name, ".png"), partial(figure.savefig, dpi=130)))
+        paths.append(
+            folder.write(
+                file_name(name, f".{study.sections.format}"), partial(figure.savefig, dpi=130)
+            )
+        )
         plt.close(figure)
     return paths

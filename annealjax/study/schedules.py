@@ -1,4 +1,4 @@
-"""Temperatures that a study file gives as a table."""
+"""Schedules that a study file gives as a table."""
 
 from typing import Any
 
@@ -13,7 +13,7 @@ _FORMS = {
 
 
 def is_schedule(value: Any) -> bool:
-    """Whether a value of `temperature` is such a table, and not one of labelled values."""
+    """Whether a value is such a table, and not one of labelled values."""
     if not isinstance(value, dict) or len(value) != 1:
         return False
     [(kind, points)] = value.items()
@@ -26,7 +26,7 @@ def read(table: dict[str, list], steps: int) -> Knots:
     if kind == "geometric" and len(points) == 2:
         points = [[0, points[0]], [steps, points[1]]]
     elif kind == "geometric" or np.array(points, object).shape[1:] != (2,):
-        raise ValueError(f"write this temperature as {_FORMS[kind]}, not as {points}")
+        raise ValueError(f"write this schedule as {_FORMS[kind]}, not as {points}")
     return Knots(*zip(*points, strict=True))
 
 

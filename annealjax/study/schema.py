@@ -59,6 +59,13 @@ class Region(Table):
     of: Any = 0
 
 
+class Batches(Table):
+    """Random rows of the data that a function of no arguments gives."""
+
+    minibatch: StrictStr
+    size: Count
+
+
 class Retest(Table):
     """Run a sweep's best cell again on fresh noise."""
 
@@ -111,6 +118,7 @@ class Sections(Table):
     """The parts of a study that are not its setup."""
 
     title: StrictStr = ""
+    format: Annotated[Literal["png", "pdf", "svg"], BeforeValidator(_lower)] = "png"
     defaults: dict[str, Any] = {}
     problem: dict[str, dict[str, Any]] = {}
     sweep: Annotated[dict[str, dict[str, Any]], Field(min_length=1)]

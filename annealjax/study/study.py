@@ -93,14 +93,20 @@ class Study:
                     tests[name] = sweep.check_retest(Retest(**dict(retest)))
         return tests
 
-    def difference(self, other: "Study") -> str:
-        """Where two studies differ in more than their comments, titles and plots, if they do."""
-        if self.tables.keys() != other.tables.keys():
+    def difference(self, other: "Study", may_grow: bool = False) -> str:
+        """Where two studies differ in more than their comments, titles and plots, if they do.
+
+        Args:
+            may_grow: Whether to pass over new sweeps, and what a stored sweep can grow by.
+        """
+        names = self.tables.keys()
+        if not (names <= other.tables.keys() if may_grow else names == other.tables.keys()):
             return "the names of the sweeps"
         for name, tables in self.tables.items():
             own, theirs = tables.by_key, other.tables[name].by_key
             for key in sorted(own | theirs):
-                if own.get(key) != theirs.get(key):
+                values = own.get(key), theirs.get(key)
+                if values[0] != values[1] and not (may_grow and _can_grow(key, values)):
                     return f"{key} in [{tables.where}]"
         return ""
 
@@ -168,6 +174,13 @@ class Study:
                 raise ValueError("tune already tests on fresh noise, so it takes no retest")
             kind = partial(TunedSweep, tune=setup.tune) if setup.tune else Sweep
             return kind(posed, annealer, axes, options)
+
+
+def _can_grow(key: str, values: tuple[Any, Any]) -> bool:
+    """A sweep's own store has the last word on these."""
+    if key in schema.Setup.model_fields:
+        return key in ("steps", "replicas", "success", "retest", "block_size")
+    return all(isinstance(each, list | dict) for each in values)
 
 
 def _folded(value: Any) -> Any:

@@ -1,6 +1,7 @@
 """A study's sweep that tunes its method first."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +12,7 @@ from annealjax.methods import Annealer
 from annealjax.progress import Progress
 from annealjax.study import schema
 from annealjax.sweeps.plan import Sweep, SweepOptions
+from annealjax.tuning.journal import Journal
 from annealjax.tuning.trials import Trial
 from annealjax.tuning.tune import Tuner
 
@@ -38,9 +40,10 @@ class TunedSweep(Sweep):
     def work(self) -> int:
         return self.tuner.work + 2 * self.tuner.test_replicas * self.steps
 
-    def run(self, progress: Progress) -> xr.Dataset:
+    def tuned(self, progress: Progress, out: Path) -> xr.Dataset:
+        """Its results. The search goes on from its file, or starts again if that is another's."""
         with jax.enable_x64(self.x64):
-            tuned = self.tuner.run(progress)
+            tuned = self.tuner.run(progress, Journal(out, overwrite=True))
         axes = {"method": {"start": self.grid.annealer, "tuned": tuned.annealer}}
         # The search folds a round into its key, so the key itself is fresh noise.
         comparison = self.varied(axes, replicas=self.tuner.test_replicas)

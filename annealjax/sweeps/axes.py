@@ -11,7 +11,7 @@ import numpy as np
 
 from annealjax import checks
 from annealjax.methods import METHODS, Annealer, interactions
-from annealjax.methods.factories import KEYWORDS, method_name
+from annealjax.methods.factories import KEYWORDS, OPTIONAL, method_name
 from annealjax.problem.objective import is_whole_number
 
 _RESULT_NAMES = (
@@ -46,6 +46,11 @@ class Axis(NamedTuple):
         return self.values[self.labels.tolist().index(label)]
 
     @property
+    def is_init(self) -> bool:
+        """Whether its values are starts."""
+        return self.name == "init" and self.argument is None
+
+    @property
     def described(self) -> dict[str, Any]:
         """The axis as a dataset's schema has it."""
         labels = {"labels": self.labels.tolist(), "dtype": str(self.labels.dtype)}
@@ -69,16 +74,16 @@ def read_axes(
     arguments = argument_names(fun, len(args))
     # A method without these leaves their names to the objective.
     optional = [
-        x for x in ("metropolis", "interaction", *interactions.KEYWORDS) if x not in arguments
+        x for x in (*OPTIONAL, "init", "interaction", *interactions.KEYWORDS) if x not in arguments
     ]
-    usual = [name for name in KEYWORDS if name != "metropolis"]
+    usual = [name for name in KEYWORDS if name not in OPTIONAL]
     settings = [*dict.fromkeys([*usual, *optional, *annealer.settings]), "method"]
     for name in axes:
         _check_name(name, settings, arguments)
     swept = [arguments[name] for name in axes if name in arguments]
     if len(set(swept)) < len(swept):
         raise ValueError("two axes name the same one of args")
-    static = {"metropolis", *({"size", "every"} - vars(annealer.dynamics).keys())}
+    static = {"metropolis", "init", *({"size", "every"} - vars(annealer.dynamics).keys())}
     read = (_axis(name, axes[name], arguments.get(name), args) for name in axes)
     return [axis._replace(is_static=axis.name in static) for axis in read]
 

@@ -3,13 +3,12 @@
 import math
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 
 from annealjax import checks
 from annealjax.engine.run import Run
-from annealjax.sweeps import dataset, groups
+from annealjax.sweeps import groups
 from annealjax.sweeps.statistics import Z_95, student_95, wilson_interval
 
 # Run lengths a factor of this apart are tried.
@@ -153,9 +152,4 @@ def _as_dataset(results: Run | xr.Dataset) -> xr.Dataset:
         return results.assign(flags | counts)
     if not isinstance(results, Run):
         raise TypeError(f"expected a Run, or a sweep's dataset or part of one, got {results!r:.80}")
-    annealer, fields = results.ensemble.simulation.annealer, results.ensemble.results()
-    leaves = dataset.named_leaves(jax.device_get(fields))
-    numbers = {name: ("replica", leaf) for name, leaf in leaves if leaf.ndim == 1}
-    grouping = {"group_size": annealer.group_size, "rungs": annealer.rungs}
-    replicas = {"replica": np.arange(results.ensemble.lanes)}
-    return xr.Dataset(numbers | grouping, replicas, {"steps": results.steps})
+    return results.to_xarray()

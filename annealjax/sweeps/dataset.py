@@ -3,12 +3,11 @@
 import dataclasses
 import math
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import jax
 import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
@@ -24,7 +23,6 @@ from annealjax.sweeps.statistics import wilson_interval
 Arrays = Mapping[str, np.ndarray]
 """One block's variables, each of shape (cells, replicas, ...)."""
 
-_POSITIONS = ("position", "best_position", "tail_mean")
 _BLANKS = {"f": np.nan, "c": np.nan, "i": -1}
 
 
@@ -48,6 +46,8 @@ class DatasetSchema:
     choices: list[Choice]
     """For each batch, the backend that runs it."""
     attributes: dict[str, Any]
+    first_replica: int = 0
+    """The number of its first replica, if it is a part that a stored sweep has grown by."""
 
     @property
     def texts(self) -> dict[str, list[str]]:
@@ -91,27 +91,6 @@ def bytes_for_a_lane(variables: Mapping[str, Mapping[str, Any]]) -> int:
     return sum(math.prod(v["shape"]) * np.dtype(v["dtype"]).itemsize for v in variables.values())
 
 
-def named_leaves(fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    """The arrays of a run's fields. Leaves of a pytree get dotted names."""
-    for path, leaf in jax.tree.leaves_with_path(fields):
-        yield jax.tree_util.keystr(path, simple=True, separator=".").replace("/", "_"), leaf
-
-
-def described(name: str, leaf: Any, trace_points: int) -> dict[str, Any]:
-    """The entry in a schema for an array whose first axis is the lane."""
-    field, _, part = name.partition(".")
-    leading = {"step": trace_points} if field == "trace" else {}
-    shape = leaf.shape[1 + len(leading) :]
-    # All positions share their dimensions, so that they can be compared.
-    stem = ".".join(filter(None, ["coordinate", part])) if field in _POSITIONS else f"{name}.axis"
-    own = [stem] if len(shape) == 1 else [f"{stem}_{index}" for index in range(len(shape))]
-    return {
-        "dims": [*leading, *own],
-        "shape": [*leading.values(), *shape],
-        "dtype": str(leaf.dtype),
-    }
-
-
 def assembled(
     schema: DatasetSchema, blocks: Iterable[tuple[int, Arrays | None]], spare: Path | None = None
 ) -> xr.Dataset:
@@ -126,16 +105,27 @@ def assembled(
     missing, versions = np.zeros(grid, bool), {name: list[str]() for name in ("annealjax", "jax")}
     for number, block in blocks:
         place = schema.place(number)
-        missing[None][place] = block is None
+        missing[None][place] = block is None or block.get("missing", False)
         for name, variable in variables.items():
-            variable.put(place, (block or {}).get(name, _BLANKS.get(variable.dtype.kind, 0)))
+            variable.put(place, (block or {}).get(name, blank(variable.dtype)))
         for name, seen in versions.items() if block else ():
-            seen.append(
-                str((block or {}).get(f"made_by.{name}", schema.attributes[f"{name}_version"]))
-            )
+            seen += str(
+                (block or {}).get(f"made_by.{name}", schema.attributes[f"{name}_version"])
+            ).split(", ")
     data = _labelled(schema, {name: x.array()[0] for name, x in variables.items()}, missing)
     listed = {f"{name}_version": ", ".join(sorted(set(x))) for name, x in versions.items() if x}
     return data.assign_attrs(listed)
+
+
+def blank(dtype: np.dtype) -> float:
+    """What a replica that is missing reads."""
+    return _BLANKS.get(dtype.kind, 0)
+
+
+def flat_positions(arrays: Arrays, schema: DatasetSchema, field: str) -> np.ndarray:
+    """One of a block's fields of positions, with all coordinates along a last axis."""
+    parts = [arrays[name] for name in schema.variables if name.partition(".")[0] == field]
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
 def most_in_memory() -> float:

@@ -26,6 +26,8 @@ class Batch(NamedTuple):
     annealer: Annealer
     args: tuple
     """Both are those of the first cell."""
+    changes: dict[str, Any]
+    """Its `init`, if that is an axis."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -65,7 +67,8 @@ class Grid:
             for axis in self.numeric:
                 for value in _worth_checking(axis):
                     example.replace(**{axis.name: value})
-            yield Batch(example, tuple(args))
+            pairs = zip(self.structural, chosen, strict=True)
+            yield Batch(example, tuple(args), {axis.name: x for axis, x in pairs if axis.is_init})
 
     def cell(self, labels: Mapping[str, Any]) -> tuple[Annealer, tuple]:
         """The annealer and the `args` of the cell with these labels."""
@@ -78,6 +81,7 @@ class Grid:
         for axis, value in choices:
             if axis.argument is not None:
                 args[axis.argument] = value
+            if axis.argument is not None or axis.is_init:
                 continue
             keywords = keywords_at(axis.name, value)
             for name in keywords.keys() & changes:

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 
 from annealjax import checks, limits
-from annealjax.engine import starts
+from annealjax.engine import descriptions, fields, labels, starts
 from annealjax.engine.ensemble import Cells, Ensemble
 from annealjax.engine.problem import Problem, check_annealer
 from annealjax.engine.record import Record, Snapshot
@@ -44,6 +44,8 @@ class SweepOptions(NamedTuple):
     shared_noise: bool = True
     backend: str = "auto"
     block_size: int | None = None
+    first_replica: int = 0
+    """Earlier replicas are left out."""
 
 
 @dataclasses.dataclass(frozen=True)
@@ -68,7 +70,7 @@ class Sweep:
     ) -> None:
         check_annealer(annealer)
         self.problem, self.options, self.x64 = problem, options, jax.enable_x64.value
-        steps, success, self.shared_noise, backend, block_size = options
+        steps, success, self.shared_noise, backend, block_size, self.first_replica = options
         self.steps = checks.count("steps", steps)
         self.backend = checks.choice("backend", backend, choice.NAMES)
         self.block_size = None if block_size is None else checks.count("block_size", block_size)
@@ -84,7 +86,7 @@ class Sweep:
         self.group = math.lcm(*(batch.annealer.group_size for batch in self.batches))
         """The fewest replicas that make whole groups in every batch."""
         self.replicas = starts.replica_count(
-            self.layout, problem.init, problem.replicas, self.group
+            self.layout, self._problem_of(0).init, problem.replicas, self.group
         )
         self.problem = dataclasses.replace(problem, replicas=self.replicas)
         self.success = None if success is None else Success.given("success", success)
@@ -109,6 +111,15 @@ class Sweep:
         with jax.enable_x64(self.x64):
             problem = dataclasses.replace(self.problem, **changes)
             return Sweep(problem, self.grid.annealer, axes, self.options)
+
+    def part(self, axes: Mapping[str, Any], replicas: range, steps: int) -> "Sweep":
+        """The same sweep over other values, replicas and steps."""
+        init = self.problem.init
+        init = self.layout.first_of(init, replicas.stop) if self.layout.is_batch(init) else init
+        problem = dataclasses.replace(self.problem, replicas=replicas.stop, init=init)
+        options = self.options._replace(steps=steps, first_replica=replicas.start)
+        with jax.enable_x64(self.x64):
+            return Sweep(problem, self.grid.annealer, axes, options)
 
     def one_cell(self, replicas: int) -> "Sweep":
         """The first cell alone, which has the sizes of any other."""
@@ -154,6 +165,12 @@ class Sweep:
             given = [self.grid.at_cells(batch, cells)[1] for batch in self.batches]
             return [Objective.of(self.problem.fun, self.layout, args) for args in given]
 
+    @property
+    def stored_bytes(self) -> int:
+        """The disk that its results take, with the state from which it could take more steps."""
+        lanes = len(self.batches) * self.grid.cells * (self.replicas - self.first_replica)
+        return self.schema.size + lanes * max(each.lane_bytes(0) for each in self.examples)
+
     @cached_property
     def lane_bytes(self) -> int:
         """The most memory that a lane takes while it runs."""
@@ -176,9 +193,10 @@ class Sweep:
                 criteria=self.success.fields if self.success else [],
                 has_criterion_axis=not isinstance(judged_on, str | None),
                 groups=self._groups(),
-                settings=list(map(provenance.as_json, self.settings)),
+                settings=list(map(descriptions.as_json, self.settings)),
                 choices=self._choices(partition),
                 attributes=provenance.attributes(*made_with) | {"replicas": self.replicas},
+                first_replica=self.first_replica,
             )
 
     @property
@@ -200,7 +218,11 @@ class Sweep:
         operations = self.steps * max(each.loop.cost.operations for each in self.examples)
         lanes = self.block_size or blocks.fitting_lanes(self.lane_bytes, operations)
         partition = blocks.Partition.of(
-            len(self.batches), self.grid.cells, self.replicas, lanes, self.group
+            len(self.batches),
+            self.grid.cells,
+            self.replicas - self.first_replica,
+            lanes,
+            self.group,
         )
         size = partition.lanes * self.lane_bytes
         limits.check_fits("one block", size, limits.host_memory(), "memory", "lower block_size")
@@ -209,8 +231,8 @@ class Sweep:
     def _variables(self) -> dict[str, dict[str, Any]]:
         points, forms = self.record.trace_length(0, self.steps), []
         for example in self.examples:
-            leaves = dataset.named_leaves(eqx.filter_eval_shape(_fields, example))
-            forms.append({name: dataset.described(name, leaf, points) for name, leaf in leaves})
+            leaves = labels.named_leaves(eqx.filter_eval_shape(_fields, example))
+            forms.append({name: labels.described(name, leaf, points) for name, leaf in leaves})
         shared = [{k: v for k, v in form.items() if k not in _OF_SOME_BATCHES} for form in forms]
         if any(form != shared[0] for form in shared):
             raise ValueError(
@@ -233,7 +255,7 @@ class Sweep:
         """A block's worth of lanes from all over a batch, at step 0."""
         cells, replicas = (schema or self.schema).partition.sample()
         with jax.enable_x64(self.x64):
-            return Ensemble.start(*self._block_inputs(batch, cells), replicas)
+            return Ensemble.start(*self._block_inputs(batch, cells), self.first_replica + replicas)
 
     def run(self, progress: Progress) -> xr.Dataset:
         """Run every block in memory, in the precision in force when the sweep was made."""
@@ -252,7 +274,9 @@ class Sweep:
         """A block at step 0."""
         block = schema.partition.block(number)
         cells, replicas = schema.partition.padded(block)
-        ensemble = Ensemble.start(*self._block_inputs(block.batch, cells), replicas)
+        ensemble = Ensemble.start(
+            *self._block_inputs(block.batch, cells), self.first_replica + replicas
+        )
         if schema.partition.blocks == 1:
             starts.check_started(ensemble.replicas)
         return ensemble
@@ -271,19 +295,32 @@ class Sweep:
 
     def results(self, schema: DatasetSchema, number: int, ensemble: Ensemble) -> Arrays:
         """A finished block's variables, without its padding."""
-        fields, block = jax.device_get(_fields(ensemble)), schema.partition.block(number)
+        found, block = jax.device_get(_fields(ensemble)), schema.partition.block(number)
         if self.success:
-            fields["success"] = jax.device_get(self.success.judge(ensemble, fields))
-        leaves = dataset.named_leaves(fields)
+            found["success"] = jax.device_get(self.success.judge(ensemble, found))
+        leaves = labels.named_leaves(found)
         return {name: dataset.by_cell(leaf, ensemble.cells, block) for name, leaf in leaves}
+
+    def _problem_of(self, batch: int) -> Problem:
+        return dataclasses.replace(self.problem, **self.batches[batch].changes)
+
+    @property
+    def inits(self) -> list[Any]:
+        """Where each batch starts, or all of them if that is no axis."""
+        batches = range(len(self.batches) if self.batches[0].changes else 1)
+        return [self._problem_of(batch).starts(self.layout) for batch in batches]
 
     def _block_inputs(self, batch: int, cells: np.ndarray) -> tuple[Problem, Annealer, Cells]:
         """What some cells of a batch start from."""
         annealer, args = self.grid.at_cells(self.batches[batch], cells)
         streams = 0 if self.shared_noise else PerCell(1 + batch * self.grid.cells + cells)
-        return dataclasses.replace(self.problem, args=args), annealer, Cells(len(cells), streams)
+        return (
+            dataclasses.replace(self._problem_of(batch), args=args),
+            annealer,
+            Cells(len(cells), streams),
+        )
 
 
 def _fields(ensemble: Ensemble) -> dict[str, Any]:
     """Methods differ in their variables, so those are left out unless traced."""
-    return {name: field for name, field in ensemble.results().items() if name != "state"}
+    return {name: field for name, field in fields.of(ensemble).items() if name != "state"}

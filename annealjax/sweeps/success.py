@@ -89,10 +89,13 @@ class Success:
 
     def judge(self, ensemble: Ensemble, results: Mapping[str, Any]) -> dict[str, Any]:
         """For each judged field, whether each lane succeeded. `results` are the ensemble's."""
-        is_sound = ~results["diverged"]
         if condition := self.condition(ensemble):
-            return {"when": ensemble.holds(condition) & is_sound}
-        return {x: self._holds(results[x], ensemble.layout) & is_sound for x in self.fields}
+            return {"when": ensemble.of_snapshots(condition) & ~results["diverged"]}
+        return self.judge_fields(results, ensemble.layout)
+
+    def judge_fields(self, results: Mapping[str, Any], layout: Layout) -> dict[str, Any]:
+        """The same from results alone, which will do for a region or a threshold."""
+        return {x: self._holds(results[x], layout) & ~results["diverged"] for x in self.fields}
 
     def _holds(self, field: Any, layout: Layout) -> Any:
         if self.below is not None:

@@ -2,11 +2,17 @@
 
 import itertools
 import json
+from collections.abc import Iterable
+from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from annealjax.engine import descriptions
+from annealjax.methods import Annealer, interactions
+from annealjax.methods.cooling import START_OVER_ENERGY
+from annealjax.methods.factories import KEYWORDS
 from annealjax.sweeps import comparisons, groups
 
 _RATES = ("success_rate", "success_low", "success_high")
@@ -38,12 +44,18 @@ def method_of(cell: xr.Dataset) -> str:
 
 def traces_of(data: xr.Dataset) -> dict[str, np.ndarray]:
     """The traced fields, by name."""
-    names = {
-        str(name): str(name).removeprefix("trace.") for name in data if "step" in data[name].dims
+    asked = json.loads(data.attrs["record"]).get("trace")
+    return {field: data[name].values for name, field in traced_fields(data, asked).items()}
+
+
+def traced_fields(variables: Iterable[Any], asked: Any) -> dict[str, str]:
+    """For each variable that is a trace, the field that it holds. `asked` is the record's trace."""
+    names = {name: name.partition(".") for name in map(str, variables)}
+    return {
+        name: part or str(asked).lower()
+        for name, (stem, _, part) in names.items()
+        if stem == "trace"
     }
-    if "trace" in names:
-        names["trace"] = str(json.loads(data.attrs["record"])["trace"]).lower()
-    return {field: data[name].values for name, field in names.items()}
 
 
 def sound(data: xr.Dataset, field: str) -> xr.DataArray:
@@ -88,3 +100,23 @@ def ranked_cells(data: xr.Dataset, by: str | None = None) -> pd.DataFrame:
     keys = [key for key in ascending if key in table]
     ranked = table.sort_values(keys, ascending=[ascending[key] for key in keys], kind="stable")
     return ranked.drop(columns="cell").reset_index(drop=True)
+
+
+def annealer_of(data: xr.Dataset) -> Annealer:
+    """The annealer of a sweep's best cell, or of the one cell that was selected from it.
+
+    `aj.optax.from_annealer` turns it into the optimizer that takes the same steps.
+    """
+    [best] = ranked_cells(data).head(1).to_dict("records")
+    cell = data.sel({axis: best[axis] for axis in axes_of(data)})
+    settings, values = json.loads(cell["settings"].item()), json.loads(data.attrs["axes"])
+    labels, known = json.loads(data.attrs.get("labels", "{}")), {*KEYWORDS, *interactions.KEYWORDS}
+    arguments = json.loads(data.attrs.get("arguments", "[]"))
+    for axis in (values.keys() & known).difference(settings, arguments):
+        own = labels.get(axis, values[axis])
+        if axis not in cell.coords or cell[axis].item() not in own:
+            raise ValueError(f"these results no longer say what {axis} was")
+        settings[axis] = values[axis][own.index(cell[axis].item())]
+    if settings.get("start_temperature") == START_OVER_ENERGY * settings.get("energy", np.nan):
+        del settings["start_temperature"]
+    return descriptions.annealer_from(settings)

@@ -59,8 +59,9 @@ def sweep(
             and figures as `retest.*`. `{"replicas": n, "by": "time_to_solution"}` picks it by that.
         shared_noise: Whether replica i has the same noise in every cell, which makes the
             differences between cells more precise.
-        out: A folder that stores each block as it ends. The same call resumes from it, and under
-            `jax.distributed` the processes share the blocks.
+        out: A folder that stores each block as it ends. The same call resumes from it, and one
+            with more values, replicas or steps runs only what is new. Under `jax.distributed` the
+            processes share the blocks.
         overwrite: Whether to replace a different sweep in that folder, which is else refused.
         shard: "i/n" or (i, n), to run only every n-th block. The rest is marked `missing`.
         block_size: The most replicas to run at once, over all cells; by default what suits the
@@ -86,7 +87,7 @@ def sweep(
         else:
             stored = StoredSweep(planned, _own_store(Path(out).expanduser()), overwrite)
             stored.fill(bar, own)
-            data = stored.run(bar) if shard is None else stored.store.load()
+            data = stored.run(bar) if shard is None else stored.so_far()
     warn_if_all_diverged(data["diverged"].values[~data["missing"].values], stacklevel=2)
     if "acceptance_rate" in data:
         warn_if_all_rejected(data["acceptance_rate"].values, stacklevel=2)

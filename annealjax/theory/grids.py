@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from annealjax import checks, limits, tracing
-from annealjax.problem import indices
+from annealjax.problem import indices, varying
 from annealjax.problem.bounds import Walls, position_for
 from annealjax.problem.objective import as_tuple, one_number
 from annealjax.problem.positions import Layout
@@ -34,7 +34,7 @@ def on_grid(
     nodes = np.stack(np.meshgrid(*lines, indexing="ij"), axis=-1).reshape(-1, len(box))
 
     def value(x: jax.Array) -> jax.Array:
-        return one_number(fun(x, *as_tuple(args)), x.dtype)
+        return one_number(fun(x, *varying.whole_at(as_tuple(args), 0)), x.dtype)
 
     with jax.enable_x64(True):
         indices.check("the objective", tracing.trace("the objective", value, nodes[0]), nodes[0])

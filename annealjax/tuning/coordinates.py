@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
+from annealjax.engine import user_parts
 from annealjax.methods import Annealer, Knots
 from annealjax.methods.factories import KEYWORDS
 from annealjax.tuning import hyperparameters
@@ -45,6 +46,7 @@ def _unfactored(free: Array) -> Array:
 _MATRIX = _Map(_factored, _unfactored, _REACH / 4)
 _POSITIVE = _Map(partial(jax.tree.map, jnp.log), partial(jax.tree.map, jnp.exp))
 _ABOVE_ONE = _Map(lambda x: jnp.log(jnp.log(x)), lambda x: jnp.exp(jnp.exp(x)), 2.0)
+_SHARE = _Map(jax.scipy.special.logit, jax.nn.sigmoid)
 _FREE = _Map(jnp.asarray, jnp.asarray, math.inf)
 
 
@@ -84,6 +86,8 @@ class Coordinates:
 def _map_for(annealer: Annealer, steps: int, name: str, value: Any) -> _Map:
     if name == "matrix":
         return _MATRIX
+    if name in ("momentum", "forgetting") and not user_parts.is_users(annealer.dynamics):
+        return _SHARE
     if name == "hottest" and annealer.interaction:
         return _ABOVE_ONE
     if isinstance(value, eqx.Module) and not isinstance(value, Knots):

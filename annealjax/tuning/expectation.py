@@ -9,12 +9,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from annealjax import noise
+from annealjax import checks, noise
 from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer, Interaction, Scheduled
 from annealjax.tuning import differences, hyperparameters
-from annealjax.tuning.sensitivity import checked_steps
 from annealjax.tuning.trials import Measure, Scores, Trial
 
 _ONLY_THE_ANNEALER = (
@@ -50,7 +49,8 @@ def expectation(
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
     annealer = interacting(annealer, interaction)
     trial = Trial(problem, steps, measure, backend, annealer.group_size)
-    width, directions = checked_steps(width, directions)
+    width = hyperparameters.fraction(width)
+    directions = None if directions is None else checks.count("directions", directions, 2)
 
     @eqx.filter_custom_jvp
     def mean(annealer: Annealer, numbers: dict[str, Any]) -> Array:

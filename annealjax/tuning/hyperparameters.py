@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from annealjax import checks
+from annealjax.engine import user_parts
 from annealjax.methods import Annealer, memory
 from annealjax.methods.cooling import START_OVER_ENERGY, TracedSchedule
 
@@ -77,6 +78,8 @@ def natural_scale(annealer: Annealer, steps: int, name: str, leaf: Any) -> Array
         return products * jnp.linalg.eigvalsh((leaf + leaf.T) / 2 / products)[0]
     if name == "threshold":
         return jnp.maximum(jnp.abs(leaf), energy_unit(annealer, steps))
+    if name in ("momentum", "forgetting") and not user_parts.is_users(annealer.dynamics):
+        return jnp.minimum(leaf, 1 - leaf)
     if name in _NEVER_NEGATIVE and not checks.is_traced(leaf) and not np.any(leaf):
         raise ValueError(f"{name} is 0, so it cannot be moved to both sides")
     is_positive = jnp.all(leaf > 0) & (name != "coupling")
@@ -108,6 +111,13 @@ def schedule_scale(build: Callable[[Any], Any], arrays: Any, steps: int) -> Any:
         return jnp.minimum(1 / steepest, 10 * jnp.maximum(jnp.abs(leaf), 1)).astype(leaf.dtype)
 
     return jax.tree.map(scale, jax.jacrev(log_temperatures)(arrays), arrays)
+
+
+def fraction(width: Any) -> float:
+    """The checked width of a difference."""
+    if checks.positive("width", width) >= 1:
+        raise ValueError(f"width is a fraction of the hyperparameter, so below 1; got {width}")
+    return float(width)
 
 
 def half_widths(scales: Any, width: float, directions: int | None) -> Any:

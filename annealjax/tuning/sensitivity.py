@@ -6,6 +6,7 @@ useful horizons it gives the wrong sign with a small error bar. Paired differenc
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,10 @@ from annealjax.engine.problem import Problem, interacting
 from annealjax.engine.record import Record
 from annealjax.methods import Annealer, Interaction
 from annealjax.progress import Progress
-from annealjax.tuning import differences, hyperparameters
+from annealjax.tuning import differences
 from annealjax.tuning.differences import Differences
 from annealjax.tuning.trials import Measure, Scores, Trial
+from annealjax.tuning.varied import Varied
 
 
 class Slope(NamedTuple):
@@ -51,12 +53,12 @@ def sensitivity(
     interaction: Interaction | None = None,
     measure: Measure = "value",
     estimator: str = "paired",
-    width: float | None = None,
+    width: float | Mapping[str, float] | None = None,
     directions: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
 ) -> dict[str, Slope]:
-    """The derivative of the mean of a measure with respect to each named hyperparameter.
+    """The derivative of the mean of a measure with respect to each named keyword or argument.
 
     Args:
         measure: "value", "best_value", a `Success`, or a function from a `Run` to one number for
@@ -64,6 +66,8 @@ def sensitivity(
         estimator: "paired" differences on shared noise, or "pathwise" differentiation through the
             run, which is right only if no replica changes wells.
         width: The half-width of a difference, relative to the hyperparameter; 0.1 unless given.
+            For one of `args` it must be given, in that argument's units. A dict gives one for
+            each name.
         directions: Move all entries at once along this many random directions, each with
             `replicas` replicas, rather than running two ensembles for each entry.
 
@@ -72,37 +76,24 @@ def sensitivity(
     problem = Problem(fun, x0, replicas, key, args, init, state, bounds, record)
     annealer = interacting(annealer, interaction)
     trial = Trial(problem, steps, measure, backend, annealer.group_size)
-    annealer = trial.prepared(annealer)
-    centre = hyperparameters.chosen(annealer, names)
+    varied = Varied(trial, trial.prepared(annealer), names)
     if checks.choice("estimator", estimator, ["paired", "pathwise"]) == "pathwise":
         if width is not None or directions is not None:
             raise ValueError("width and directions have no effect on the pathwise estimator")
-        return _summarized(_pathwise(trial, annealer, centre), jax.tree.map(np.zeros_like, centre))
-    width, directions = checked_steps(0.1 if width is None else width, directions)
+        return _summarized(_pathwise(varied), jax.tree.map(np.zeros_like, varied.centre))
+    directions = None if directions is None else checks.count("directions", directions, 2)
     if directions is None:
         checks.count("replicas, for a standard error,", trial.replicas, 2 * trial.group)
-    centre = differences.first_order_only(centre)
-    scales = hyperparameters.scales(annealer, trial.steps, centre)
-    widths = hyperparameters.half_widths(scales, width, directions)
+    centre = differences.first_order_only(varied.centre)
+    widths = varied.half_widths(centre, width, directions)
     pairs = directions or sum(leaf.size for leaf in jax.tree.leaves(centre))
     with Progress("differencing", 2 * pairs * trial.replicas * trial.steps, progress) as bar:
-
-        def evaluate(parameters: Any, cells: int, streams: Any) -> Scores:
-            return trial.scores(
-                hyperparameters.substituted(annealer, parameters), cells, streams, bar
-            )
-
+        evaluate = partial(varied.scores, progress=bar)
         return _summarized(differences.paired(evaluate, centre, widths, directions, key), widths)
 
 
-def checked_steps(width: Any, directions: Any) -> tuple[float, int | None]:
-    """The width and the number of directions of some differences."""
-    if checks.positive("width", width) >= 1:
-        raise ValueError(f"width is a fraction of the hyperparameter, so below 1; got {width}")
-    return float(width), None if directions is None else checks.count("directions", directions, 2)
-
-
-def _pathwise(trial: Trial, annealer: Annealer, centre: dict[str, Any]) -> Differences:
+def _pathwise(varied: Varied) -> Differences:
+    trial, annealer = varied.trial, varied.annealer
     if not isinstance(trial.measure, str) and not callable(trial.measure):
         raise ValueError("success is a step function, so its pathwise derivative is always 0")
     if annealer.interaction or annealer.dynamics.is_adjusted:
@@ -111,11 +102,11 @@ def _pathwise(trial: Trial, annealer: Annealer, centre: dict[str, Any]) -> Diffe
         )
 
     def values(parameters: dict[str, Any]) -> tuple[Array, Scores]:
-        scores = trial.scores(hyperparameters.substituted(annealer, parameters))
+        scores = varied.scores(parameters)
         # The product carries the NaN of a diverged replica into its slope.
         return (scores.values * jnp.where(jnp.isnan(scores.values), np.nan, 1))[:, 0], scores
 
-    return Differences(*jax.jit(jax.jacfwd(values, has_aux=True))(centre))
+    return Differences(*jax.jit(jax.jacfwd(values, has_aux=True))(varied.centre))
 
 
 def _summarized(found: Differences, widths: dict[str, Any]) -> dict[str, Slope]:

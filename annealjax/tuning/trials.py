@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from annealjax import checks
-from annealjax.engine import starts
+from annealjax.engine import fields, starts
 from annealjax.engine.ensemble import Cells, Ensemble
 from annealjax.engine.problem import Problem
 from annealjax.engine.record import Record
@@ -74,7 +74,7 @@ class Trial:
         """Run every cell. Cells with equal noise streams share their noise."""
         ensemble = Ensemble.start(self.problem, annealer, Cells(cells, streams))
         ensemble = ensemble.advance(self.steps, self.backend, progress or Progress("", 0, False))
-        results = ensemble.results()
+        results = fields.of(ensemble)
         diverged = results["diverged"].reshape(-1, self.group, cells).sum(axis=1)
         if callable(self.measure):
             values = jnp.stack([self._called(ensemble.cell(i)) for i in range(cells)], axis=1)

@@ -1,7 +1,9 @@
 """`tune`: gradient steps on hyperparameters, with slopes from paired differences."""
 
+import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -22,6 +24,7 @@ from annealjax.sweeps.statistics import mean_interval, wilson_interval
 from annealjax.sweeps.success import Success
 from annealjax.tuning import differences, hyperparameters
 from annealjax.tuning.coordinates import Coordinates
+from annealjax.tuning.journal import Journal, Round
 from annealjax.tuning.trials import Measure, Scores, Trial
 
 # With more parameters than this, a step differences this many random directions.
@@ -73,6 +76,7 @@ def tune(
     test_replicas: int | None = None,
     backend: str = "auto",
     progress: bool | None = None,
+    out: str | os.PathLike | None = None,
 ) -> Tuned:
     """Raise the rate of a `Success`, or lower the mean of any other measure.
 
@@ -87,6 +91,7 @@ def tune(
         knots: Learn "temperature" as a schedule through this many knots, starting on the
             annealer's own cooling.
         test_replicas: The replicas that compare before and after; 8 times `replicas` unless given.
+        out: A file that keeps each iteration, and from which the same call goes on.
 
     The other arguments are those of `sensitivity`.
     """
@@ -97,7 +102,7 @@ def tune(
         trial, annealer, names, iterations, optimizer, width, directions, knots, test_replicas
     )
     with Progress("tuning", tuner.work, progress) as bar:
-        return tuner.run(bar)
+        return tuner.run(bar, Journal(None if out is None else Path(out).expanduser()))
 
 
 class Tuner:
@@ -140,9 +145,9 @@ class Tuner:
         search = self.iterations * self.pairs * self.trial.replicas
         return 2 * (search + self.test_replicas) * self.trial.steps
 
-    def run(self, progress: Progress) -> Tuned:
+    def run(self, progress: Progress, journal: Journal) -> Tuned:
         """Search, and then compare the result with the start."""
-        point, history = self._search(progress)
+        point, history = self._search(progress, journal)
         found = self._annealer(point)
         test = self._fresh(0, replicas=self.test_replicas)
         old, new = (test.scores(each, progress=progress) for each in (self.given, found))
@@ -153,12 +158,12 @@ class Tuner:
         result = (found, before, after) if improved else (self.given, before, before)
         return Tuned(*result, improved, history)
 
-    def _search(self, progress: Progress) -> tuple[Any, xr.Dataset]:
+    def _search(self, progress: Progress, journal: Journal) -> tuple[Any, xr.Dataset]:
         point, rows = self.coordinates.start, []
         state = self.optimizer.init(point)
         for iteration in range(self.iterations):
-            slope, scores = self._slope(point, iteration, progress)
-            score, failed = scores.values.mean(), scores.diverged.sum()
+            run = partial(self._round, point, iteration, progress)
+            slope, score, failed = journal.round(iteration, point, run)
             # The stand-in for a diverged replica's value steers the search, but is no result.
             shown = np.nan if failed and isinstance(self.trial.measure, str) else score
             rows.append(
@@ -172,7 +177,7 @@ class Tuner:
         key = noise.jax_key(noise.key_words(self.trial.problem.key))
         return self.trial.changed(key=jax.random.fold_in(key, round_), **changes)
 
-    def _slope(self, point: Any, iteration: int, progress: Progress) -> tuple[Any, Scores]:
+    def _round(self, point: Any, iteration: int, progress: Progress) -> Round:
         trial = self._fresh(iteration + 1)
 
         def evaluate(varied: Any, cells: int, streams: Any) -> Scores:
@@ -185,7 +190,8 @@ class Tuner:
 
         widths = jax.tree.map(partial(jnp.full_like, fill_value=self.width), point)
         found = differences.paired(evaluate, point, widths, self.directions, trial.problem.key)
-        return jax.tree.map(lambda x: self.sign * x.mean(axis=0), found.samples), found.scores
+        slope = jax.tree.map(lambda x: self.sign * x.mean(axis=0), found.samples)
+        return Round(slope, found.scores.values.mean(), int(found.scores.diverged.sum()))
 
     def _annealer(self, point: Any) -> Annealer:
         changes = self.coordinates.natural(point)

@@ -97,7 +97,7 @@ def test_paging_to_a_full_disk_is_an_error(run, tmp_path, monkeypatch):
 
 OUTGROWN = """
 import resource, sys, numpy, xarray, pathlib
-from annealjax.sweeps.storage import netcdf
+from annealjax import netcdf
 data = xarray.Dataset({name: ("x", numpy.arange(1e4)) for name in "abcd"})
 for size in 100, 3000, 100_000, 300_000:
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))

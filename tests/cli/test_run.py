@@ -10,10 +10,8 @@ import numpy as np
 import pytest
 import xarray as xr
 from scipy import stats
-from typer.testing import CliRunner
 
 import annealjax as aj
-from annealjax.cli import app
 from annealjax.progress import Progress
 from annealjax.study import bundled
 from annealjax.study.study import Study
@@ -32,16 +30,6 @@ method = "ksa"
 energy = { from = 0.1, to = 10, count = 3, log = true }
 friction = [0.5, 1.0]
 """
-
-
-@pytest.fixture
-def run(tmp_path):
-    def invoke(text, *options, out="out"):
-        (tmp_path / "study.toml").write_bytes(text.encode())
-        arguments = ["run", str(tmp_path / "study.toml"), "--out", str(tmp_path / out), *options]
-        return CliRunner().invoke(app, arguments, catch_exceptions=False)
-
-    return invoke
 
 
 def expected_values():
@@ -145,10 +133,14 @@ def test_an_error_in_an_objective_shows_the_users_line(run, tmp_path):
 
 def test_another_studys_results_are_kept_unless_asked(run, tmp_path):
     assert run(STUDY).exit_code == run(STUDY).exit_code == 0
-    stored, other = (tmp_path / "out/small.nc").read_bytes(), STUDY.replace("100", "50")
-    assert "a different study, which differs in steps in [sweep.small]" in run(other).stderr
+    stored, other = (
+        (tmp_path / "out/small.nc").read_bytes(),
+        STUDY.replace("start = 1.0", "start = 2.0"),
+    )
+    assert "a different study, which differs in start in [sweep.small]" in run(other).stderr
     assert (tmp_path / "out/small.nc").read_bytes() == stored
     assert run(other, "--overwrite").exit_code == 0
+    assert run(other.replace("100", "50"), "--overwrite").exit_code == 0
     assert xr.load_dataset(tmp_path / "out/small.nc").steps == 50
 
 
@@ -203,8 +195,9 @@ def test_the_wheel_finds_a_bundled_study_outside_the_checkout(tmp_path):
 
 def test_a_dry_run_prints_the_needs_and_writes_nothing(run, tmp_path):
     result = run(STUDY.replace("replicas = 4", "replicas = 1e5\nblock_size = 5e4"), "--dry-run")
-    # A replica keeps four coordinates, two values, a step and two flags, in two files.
-    assert re.search(r"small +6 +100,000 +12 +[\d.]+ MB +36 MB +0:00:\d\d", result.stdout)
+    # A replica keeps four coordinates, two values, a step and two flags, in two files. Its state
+    # takes 76 bytes more.
+    assert re.search(r"small +6 +100,000 +12 +[\d.]+ MB +81\.6 MB +0:00:\d\d", result.stdout)
     assert not (tmp_path / "out").exists()
 
 

@@ -13,6 +13,7 @@ OTHER_VALUES = {
     **dict.fromkeys(["step_size", "energy", "friction", "speed", "strength", "lift"], 0.03),
     **{"start_temperature": 1, "temperature": 1, "threshold": 5, "damping": "constant"},
     **{"integrator": "euler", "matrix": [[3.0]], "coupling": [2.0], "modifier": jnp.tanh},
+    **{"learning_rate": 0.03, "momentum": 0.2},
 }
 
 
@@ -25,7 +26,8 @@ OTHER_VALUES = {
     ],
 )
 def test_every_keyword_changes_the_result(method, keyword):
-    base = METHODS[method](step_size=0.01, energy=1, threshold=0)
+    pace = "learning_rate" if keyword in ("learning_rate", "momentum") else "step_size"
+    base = METHODS[method](**{pace: 0.01}, energy=1, threshold=0)
     changed = base.replace(**{keyword: OTHER_VALUES[keyword]})
     first, second = (
         aj.anneal(aj.objectives.double_well, [1.5], each, steps=30).position

@@ -66,7 +66,7 @@ def test_rotation_couples_the_coordinates():
 
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_every_objective_fuses(name):
-    start = np.random.default_rng(0).normal(size=2 if name == "five_wells" else 6)
+    start = np.random.default_rng(0).normal(size={"five_wells": 2, "network": 8}.get(name, 6))
     annealer = aj.sa(step_size=1e-4, energy=0.1)
     run = aj.anneal(OBJECTIVES[name], start, annealer, steps=5, backend="fused")
     np.testing.assert_allclose(run.value[0], OBJECTIVES[name](run.position[0]), rtol=1e-4)

@@ -86,3 +86,10 @@ def test_bars(run):
 def test_a_missing_trace_is_named():
     with pytest.raises(ValueError, match="needs a trace of 'value'"):
         aj.plots.traces(aj.anneal(double_well, 1.0, KSA, steps=1))
+
+
+def test_any_number_of_curves_stay_distinct_and_in_the_legend():
+    job = aj.objectives.double_well, 1.0, aj.sa(step_size=0.01, energy=1)
+    data = aj.sweep(*job, {"energy": range(1, 31)}, steps=5, replicas=2, record={"trace": "value"})
+    [ax] = aj.plots.traces(data).axes
+    assert len({line.get_color() for line in ax.lines}) == len(ax.get_legend().texts) == 30

@@ -201,7 +201,7 @@ def test_an_average_is_the_mean_of_the_trace(backend):
         aj.sweep(*JOB, {}, steps=7, record=record)
 
 
-def test_success_may_be_a_function_which_a_store_remembers(tmp_path):
+def test_success_may_be_a_function_and_a_store_follows_its_changes(tmp_path):
     def sweep(limit):
         def near(snapshot):
             return jnp.linalg.norm(snapshot.position) < limit
@@ -211,8 +211,9 @@ def test_success_may_be_a_function_which_a_store_remembers(tmp_path):
     data = sweep(2.5)
     np.testing.assert_array_equal(data["success"], np.linalg.norm(data["position"], axis=-1) < 2.5)
     assert 0 < data["success"].mean() < 1
-    with pytest.raises(ValueError, match="different success"):
-        sweep(2.6)
+    np.testing.assert_array_equal(
+        sweep(2)["success"], np.linalg.norm(data["position"], axis=-1) < 2
+    )
 
 
 def test_a_retest_scores_the_best_cell_on_the_next_key():

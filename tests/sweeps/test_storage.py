@@ -130,12 +130,11 @@ def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
     [
         ({"fun": lambda x, tilt: tilted(x, tilt) + 1}, "different objective"),
         ({"args": (0.2,)}, r"args = \[0.1\], where this one has \[0.2\]"),
-        ({"steps": 31}, "steps = 30"),
         ({"key": 1}, "key = 0"),
         ({"init": lambda key: -uniform(key)}, "init = "),
         ({"annealer": aj.ksa(step_size=0.04, energy=1)}, "step_size"),
         ({"record": {"tail_mean": 20, "trace": "best_position", "every": 7}}, "record = "),
-        ({"axes": {"energy": [0.3, 1, 4], "method": ["ksa", "sa"]}}, "axes"),
+        ({"axes": {"energy": [0.3, 1, 3]}}, "axes"),
     ],
 )
 def test_another_sweep_is_refused_by_name(tmp_path, changes, message):
@@ -212,7 +211,7 @@ def test_a_full_disk_loses_one_block(whole, tmp_path, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(OSError, match="No space left"):
         patch.setattr(np, "savez", half_written)
         sweep(out=tmp_path)
-    assert len(list(tmp_path.glob("*/*"))) == 3
+    assert len(list(tmp_path.glob("*/*"))) == 5
     xr.testing.assert_identical(sweep(out=tmp_path), whole)
 
 
@@ -264,7 +263,7 @@ def test_a_newer_or_damaged_manifest_is_named(tmp_path):
     shutil.copytree(STORED / "partial-sweep", tmp_path, dirs_exist_ok=True)
     [path] = tmp_path.glob("*/manifest.json")
     manifest = json.loads(path.read_text())
-    for changes, message in [({"format_version": 2}, "newer"), ({"identity": {}}, "damaged")]:
+    for changes, message in [({"format_version": 3}, "newer"), ({"identity": {}}, "damaged")]:
         path.write_text(json.dumps(manifest | changes))
         with pytest.raises(ValueError, match=message):
             aj.load(tmp_path)
@@ -303,4 +302,6 @@ def test_a_store_with_groups_and_witnesses_opens_and_goes_on(tmp_path, monkeypat
     steps = steps_written(monkeypatch)
     resumed = with_groups(out=tmp_path)
     assert steps[:4] == [8, 9, 10, 11]
-    xr.testing.assert_allclose(resumed, whole, atol=1e-5)
+    xr.testing.assert_allclose(
+        *(x.drop_vars("backend_reason") for x in (resumed, whole)), atol=1e-5
+    )

@@ -145,3 +145,11 @@ def test_bad_sweeps_are_named(axes, options, message):
         ValueError if "needs threshold" not in message else TypeError, match=message
     ):
         aj.sweep(well, START, GLE, axes, **SHORT, **options)
+
+
+def test_starts_can_be_an_axis():
+    axes = {"init": {"left": [-2.0], "anywhere": "uniform", "right": lambda key: jnp.ones(1)}}
+    job = jnp.sum, [0.0], aj.sa(step_size=1e-9, temperature=0), axes
+    starts = aj.sweep(*job, steps=1, replicas=500, bounds=(-3, 3))["position"][..., 0]
+    np.testing.assert_allclose(starts.sel(init=["left", "right"]).mean("replica"), [-2, 1])
+    assert stats.kstest(starts.sel(init="anywhere"), stats.uniform(-3, 6).cdf).pvalue > 0.001

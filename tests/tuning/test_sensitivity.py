@@ -186,3 +186,16 @@ def test_the_slope_in_a_schedules_own_arrays():
 def test_bad_input_is_named(names, options, message):
     with pytest.raises(ValueError, match=message):
         aj.sensitivity(wells, START, KSA, names, **{"steps": 1, "replicas": 2, **options})
+
+
+def test_an_argument_is_varied_by_a_width_in_its_own_units():
+    def bowl(x, stiffness):
+        return stiffness * x**2 / 2
+
+    job = bowl, 1.0, aj.sa(step_size=0.1, temperature=1e-9), "stiffness"
+    options = {"steps": 5, "replicas": 8, "args": (2.0,), "measure": lambda run: run.position}
+    for how in {"width": {"stiffness": 0.01}}, {"estimator": "pathwise"}:
+        slope = aj.sensitivity(*job, **options, **how)["stiffness"]
+        assert slope.mean == pytest.approx(-0.5 * 0.8**4, rel=1e-3)
+    with pytest.raises(ValueError, match="give a width"):
+        aj.sensitivity(*job, **options)

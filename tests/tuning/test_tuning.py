@@ -1,14 +1,19 @@
+import shutil
+from pathlib import Path
+
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+import xarray as xr
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import annealjax as aj
 from annealjax.tuning.coordinates import Coordinates
+from annealjax.tuning.tune import Tuner
 
 
 def quadratic(x):
@@ -119,3 +124,25 @@ def test_a_gain_that_chance_explains_is_no_improvement():
         aj.tune(quadratic, 0.0, annealer, "friction", key=key, **options) for key in range(20)
     ]
     assert sum(each.improved for each in claims) <= 2
+
+
+def searched(out, iterations, key=0):
+    job = quadratic, [1.0], aj.sa(step_size=0.1, temperature=1.0), "temperature"
+    options = {"steps": 30, "replicas": 64, "optimizer": optax.adam(0.2), "key": key}
+    return aj.tune(*job, **options, iterations=iterations, out=out)
+
+
+def test_a_search_of_format_1_goes_on_where_it_stopped(tmp_path, monkeypatch):
+    """The file holds three iterations."""
+    whole, rounds, one_round = searched(None, 5), [], Tuner._round
+    shutil.copy(
+        Path(__file__).parents[1] / "stored" / "search.json", path := tmp_path / "search.json"
+    )
+    monkeypatch.setattr(
+        Tuner, "_round", lambda *given: rounds.append(given[2]) or one_round(*given)
+    )
+    xr.testing.assert_allclose(searched(path, 5).history, whole.history, rtol=1e-4)
+    xr.testing.assert_allclose(searched(path, 5).history, whole.history, rtol=1e-4)
+    assert rounds == [0, 3, 4, 0]
+    with pytest.raises(ValueError, match="another search"):
+        searched(path, 5, key=1)

@@ -10,14 +10,15 @@ from collections.abc import Iterator
 import jax
 import numpy as np
 
-from annealjax import jaxprs, release
+from annealjax import release
 from annealjax.engine.ensemble import Ensemble
+from annealjax.problem import varying
 from annealjax.progress import Progress
 from annealjax.sweeps import dataset
 from annealjax.sweeps.dataset import Arrays, DatasetSchema
 from annealjax.sweeps.plan import Sweep
 from annealjax.sweeps.storage.store import Store
-from annealjax.tracing import is_function
+from annealjax.tracing import calls_python
 
 _STEPS, _LANES, _COORDINATES = 4, 32, 16
 _MOST_POINTS = 64
@@ -41,7 +42,7 @@ def witness(sweep: Sweep, schema: DatasetSchema, batch: int) -> np.ndarray:
 
 def difference(sweep: Sweep, store: Store) -> str:
     """How the stored numbers show that they are not this sweep's; empty if they do not."""
-    is_opaque = _calls_python([sweep.objectives, [each.simulation for each in sweep.examples]])
+    is_opaque = calls_python([sweep.objectives, [each.simulation for each in sweep.examples]])
     if is_opaque and not has_its_values(sweep, store):
         return "a different objective, inside a callback"
     for batch in range(store.schema.partition.batches):
@@ -68,6 +69,7 @@ def has_its_values(sweep: Sweep, store: Store) -> bool:
         for _ in range(max(2, _MOST_POINTS // len(numbers))):
             cell, replica = map(int, random.integers(values.shape))
             _, args = sweep.grid.cell(schema.labels(number, cell))
+            args = varying.whole_at(args, sweep.steps)
             stored, position = values[cell, replica], positions[cell, replica]
             with jax.enable_x64(sweep.x64):
                 start, value = (_value(sweep, x, args) for x in (None, position))
@@ -86,9 +88,7 @@ def _value(sweep: Sweep, position: np.ndarray | None, args: tuple) -> float:
 def _points(arrays: Arrays, schema: DatasetSchema, number: int) -> tuple[np.ndarray, np.ndarray]:
     """The flat positions and the values of a block or a checkpoint, by cell and replica."""
     if "value" in arrays:
-        parts = [arrays[name] for name in schema.variables if name.partition(".")[0] == "position"]
-        flat = [part.reshape(*arrays["value"].shape, -1) for part in parts]
-        return np.concatenate(flat, axis=-1), arrays["value"]
+        return dataset.flat_positions(arrays, schema, "position"), arrays["value"]
     block, cells = schema.partition.block(number), schema.partition.block_cells
     position, value = arrays["0.point.position"].T, arrays["0.point.value"]
     return dataset.by_cell(position, cells, block), dataset.by_cell(value, cells, block)
@@ -115,10 +115,3 @@ def _agree(old: np.ndarray, new: np.ndarray) -> bool:
     gaps = abs(new - old).max(axis=1)
     differs = gaps > 1e-3 * abs(old).max(axis=1) + rounding
     return bool((differs.sum(axis=1) <= np.isfinite(gaps).sum(axis=1) / 4).all())
-
-
-def _calls_python(tree: object) -> bool:
-    parts = jax.tree.leaves(tree, is_leaf=is_function)
-    programs = [part.program.jaxpr for part in parts if is_function(part)]
-    names = {each.primitive.name for jaxpr in programs for each in jaxprs.equations(jaxpr)}
-    return not names.isdisjoint({"pure_callback", "io_callback", "buffer_callback", "ffi_call"})

@@ -16,6 +16,7 @@ from annealjax.engine.replica import Simulation
 from annealjax.engine.user_parts import is_users
 from annealjax.methods import Annealer
 from annealjax.methods.cooling import START_OVER_ENERGY
+from annealjax.problem.positions import Layout
 from annealjax.sweeps.axes import Axis
 from annealjax.sweeps.plan import Sweep
 from annealjax.sweeps.success import Success
@@ -89,12 +90,18 @@ def _success(success: Success, sweep: Sweep) -> Any:
     return success.fields, numbers, list(map(success.condition, sweep.examples))
 
 
+def rule_of(sweep: Sweep) -> str:
+    """A digest of what counts as success."""
+    with jax.enable_x64(sweep.x64):
+        return tracing.digest(sweep.success and _success(sweep.success, sweep))
+
+
 def _functions(sweep: Sweep) -> dict[str, Any]:
     simulations, schema = [example.simulation for example in sweep.examples], sweep.schema
     methods = list(map(_method, simulations, sweep.settings))
     return {
         "objective": [each.function for each in sweep.objectives],
-        "init": _starts(sweep),
+        "init": [_starts(each, sweep.layout) for each in sweep.inits],
         "record": [
             [each.recorder for each in simulations],
             schema.thinning,
@@ -117,9 +124,8 @@ def _axis(axis: Axis) -> Any:
     return axis.name, labels, _floats(stacked)
 
 
-def _starts(sweep: Sweep) -> Any:
-    init, layout = sweep.problem.init, sweep.layout
-    if init is None or layout.is_batch(init):
+def _starts(init: Any, layout: Layout) -> Any:
+    if not callable(init) or layout.is_batch(init):
         return init
     key = noise.jax_key(np.zeros(2, np.uint32))
     return tracing.trace("init", lambda key: layout.flatten("init(key)", init(key)), key)

@@ -7,7 +7,7 @@ from urllib.parse import unquote
 import xarray as xr
 
 from annealjax import checks
-from annealjax.sweeps.storage import netcdf, store
+from annealjax.sweeps.storage import finished, gathering, store
 
 
 def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
@@ -30,4 +30,6 @@ def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
     if name is None and len(paths) > 1:
         raise ValueError(f"{folder} holds several sweeps; name one of {', '.join(sorted(paths))}")
     path = paths[checks.choice("sweep", name or next(iter(paths)), paths)]
-    return store.Store(path).load() if path.suffix == store.SUFFIX else netcdf.read(path)
+    if path.suffix != store.SUFFIX:
+        return finished.read(path)
+    return gathering.shown(store.View.of(path), store.parts(path), path)

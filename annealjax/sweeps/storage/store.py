@@ -12,24 +12,25 @@ from collections.abc import Iterator
 from contextlib import suppress
 from hashlib import sha256
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
-import xarray as xr
 
 from annealjax import files, release
 from annealjax._version import __version__
 from annealjax.loops.choice import Choice
-from annealjax.sweeps import dataset
 from annealjax.sweeps.blocks import Partition
 from annealjax.sweeps.dataset import Arrays, DatasetSchema
 
 SUFFIX = ".blocks"
 # Raise this when the files change, and keep reading the older ones.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _MANIFEST = "manifest.json"
-_BLOCK_FILE = re.compile(r"(block|checkpoint)-\d{6,}\.npz")
+_BLOCK_FILE = re.compile(r"(block|checkpoint|state|judged-[0-9a-f]{32})-\d{6,}\.npz")
+_VIEW, _PART = "view.json", "part-"
+STATE = "state."
+"""Arrays whose names begin so go into a file beside their block."""
 _CREATING_SECONDS = 5
 
 
@@ -53,8 +54,7 @@ class Store:
 
         Whoever makes the folder writes its manifest. Object stores could not rename a folder.
         """
-        content = {"identity": identity, "outline": _stored_schema(schema)}
-        text = json.dumps({"format_version": FORMAT_VERSION, "digest": _digest(content), **content})
+        text = _manifest_text(identity, schema)
         try:
             path.mkdir(parents=True)
         except FileExistsError:
@@ -68,7 +68,7 @@ class Store:
         return self._file("block", number).is_file()
 
     def read(self, kind: str, number: int, warns: bool = True) -> Arrays | None:
-        """The arrays of a "block" or a "checkpoint", or None if they are absent or damaged."""
+        """The arrays of one kind of file for a block, or None if they are absent or damaged."""
         path = self._file(kind, number)
         try:
             with path.open("rb") as file, np.load(file, allow_pickle=False) as archive:
@@ -96,17 +96,22 @@ class Store:
             "source": release.source_digest(),
             "jax": jax.__version__,
         }
-        arrays = {**arrays, **{f"made_by.{name}": np.array(text) for name, text in makers.items()}}
-        stamped: Any = {**arrays, "stamp": self._stamp(kind, number, arrays)}
-        files.write_whole(self._file(kind, number), lambda path: np.savez(path, **stamped))
+        last = {name.removeprefix(STATE): x for name, x in arrays.items() if name.startswith(STATE)}
+        if last:
+            self._write("state", number, last)
+        own = {name: each for name, each in arrays.items() if not name.startswith(STATE)}
+        self._write(kind, number, own | {f"made_by.{k}": np.array(x) for k, x in makers.items()})
         if kind == "block":
             self._file("checkpoint", number).unlink(missing_ok=True)
 
-    def load(self) -> xr.Dataset:
-        """The results so far."""
-        numbers = range(self.schema.partition.blocks)
-        blocks = ((number, self.read("block", number)) for number in numbers)
-        return dataset.assembled(self.schema, blocks, self.path)
+    def _write(self, kind: str, number: int, arrays: Arrays) -> None:
+        stamped: Any = {**arrays, "stamp": self._stamp(kind, number, arrays)}
+        files.write_whole(self._file(kind, number), lambda path: np.savez(path, **stamped))
+
+    @property
+    def steps(self) -> int:
+        """How many its replicas take."""
+        return self.schema.attributes["steps"]
 
     def _typed(self, name: str, array: np.ndarray) -> np.ndarray:
         """An earlier release stored a bfloat16 trace as bare bytes."""
@@ -124,6 +129,48 @@ class Store:
     def _stamp(self, kind: str, number: int, arrays: Arrays) -> str:
         shapes = {name: [array.shape, str(array.dtype)] for name, array in arrays.items()}
         return _digest([self.digest, kind, number, shapes])
+
+
+class View(NamedTuple):
+    """The sweep that a folder shows when it is opened."""
+
+    schema: DatasetSchema
+    rule: str
+    """The digest of its rule for success."""
+
+    @classmethod
+    def of(cls, path: Path) -> "View":
+        """The last sweep that asked for anything new, which at first is the store's own."""
+        has_grown = (path / _VIEW).exists()
+        manifest = _read_manifest(path / (_VIEW if has_grown else _MANIFEST))
+        return cls(_read_schema(manifest["outline"]), manifest["identity"]["success"][0])
+
+    def write(self, path: Path) -> None:
+        """Make it the folder's."""
+        text = _manifest_text({"success": [self.rule, ""]}, self.schema)
+        files.write_whole(path / _VIEW, lambda file: file.write_text(text, "utf-8"))
+
+
+def parts(path: Path) -> list[Store]:
+    """A folder's first store, and those that it has grown by."""
+    grown = sorted(each for each in path.glob(f"{_PART}*") if exists(each))
+    return [Store(each) for each in (path, *grown)]
+
+
+def part_path(path: Path, schema: DatasetSchema) -> Path:
+    """Where a new part goes. Processes that grow a sweep alike agree on it."""
+    extent = (
+        schema.axes,
+        schema.first_replica,
+        schema.partition.replicas,
+        schema.attributes["steps"],
+    )
+    return path / f"{_PART}{_digest(extent)[:16]}"
+
+
+def _manifest_text(identity: dict[str, Any], schema: DatasetSchema) -> str:
+    content = {"identity": identity, "outline": _stored_schema(schema)}
+    return json.dumps({"format_version": FORMAT_VERSION, "digest": _digest(content), **content})
 
 
 def stored(folder: Path, suffix: str = SUFFIX) -> list[Path]:
@@ -144,7 +191,9 @@ def remove(path: Path) -> None:
         is_foreign = "outline" not in json.loads((path / _MANIFEST).read_bytes())
     if is_foreign and not any(_block_files(path)):
         raise ValueError(f"{path / _MANIFEST} is not ours; move it, or choose another folder")
-    for file in [*_block_files(path), path / _MANIFEST]:
+    for part in filter(exists, path.glob(f"{_PART}*")):
+        remove(part)
+    for file in [*_block_files(path), path / _VIEW, path / _MANIFEST]:
         file.unlink(missing_ok=True)
     with suppress(OSError):
         path.rmdir()
@@ -172,6 +221,7 @@ def _stored_schema(schema: DatasetSchema) -> dict[str, Any]:
         "has_criterion_axis": schema.has_criterion_axis,
         "texts": schema.texts,
         "attributes": schema.attributes,
+        "first_replica": schema.first_replica,
         **({"groups": schema.groups} if schema.groups else {}),
     }
 
@@ -189,6 +239,7 @@ def _read_schema(stored: dict[str, Any]) -> DatasetSchema:
         settings=texts["settings"],
         choices=list(map(Choice, texts["backend"], texts["backend_reason"])),
         attributes=stored["attributes"],
+        first_replica=stored.get("first_replica", 0),
     )
 
 

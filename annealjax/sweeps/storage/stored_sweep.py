@@ -1,10 +1,10 @@
-"""Running a sweep into a store: resuming it, and sharing its blocks among processes."""
+"""Running a sweep into a store: resuming it, growing it, and sharing its blocks among processes."""
 
 import functools
 import re
 import shutil
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -12,11 +12,14 @@ import jax
 import numpy as np
 import xarray as xr
 
-from annealjax import checks, files, limits
+from annealjax import checks, limits
 from annealjax.progress import Progress
+from annealjax.sweeps.dataset import Arrays, DatasetSchema
 from annealjax.sweeps.plan import Sweep
-from annealjax.sweeps.storage import checkpoints, evidence, identity, matching, store
-from annealjax.sweeps.storage.store import Store
+from annealjax.sweeps.storage import boxes, gathering, identity, matching, store
+from annealjax.sweeps.storage.boxes import Box, Places
+from annealjax.sweeps.storage.part import Part
+from annealjax.sweeps.storage.store import Store, View
 
 CHECKPOINT_SECONDS = 60.0
 
@@ -43,72 +46,112 @@ class Shard(NamedTuple):
 
 
 class StoredSweep:
-    """A sweep and its store. The store's blocks and backends hold, whoever resumes it."""
+    """A sweep and its folder, which gains a part for each box of replicas that it lacks."""
 
     def __init__(self, sweep: Sweep, path: Path, overwrite: bool = False) -> None:
-        sweep = matching.as_begun(path, sweep)
+        self.sweep, self.path = matching.as_begun(path, sweep), path
         compare = matching.difference_or_damage if overwrite else matching.difference
-        if differs := compare(path, sweep):
+        if differs := compare(path, self.sweep):
             if not overwrite:
                 remedy = "choose another folder, or overwrite it"
                 raise ValueError(f"{path.parent} holds a sweep with {differs}; {remedy}")
             store.remove(path)
-        own = identity.of(sweep)
         if not store.exists(path):
-            check_disk(path, sweep.schema.size)
-            Store.create(path, own, sweep.schema)
-        self.sweep, self.store = sweep, Store(path)
-        if differs := identity.difference(self.store.identity, own):
-            raise ValueError(f"another process has just filled {path.parent} with {differs}")
-        if identity.hides_users_code(self.store.identity, sweep):
+            self._create([self.sweep], lambda _: path)
+        self._create(self._lacking(), functools.partial(store.part_path, path))
+        self._stores, self._rule = store.parts(path), identity.rule_of(self.sweep)
+        self._parts = {x: Part(self.sweep, x, self._stores, self._rule) for x in self._stores}
+        self._blocks, self._sound = list(self._needed()), set[tuple[Store, int]]()
+        self._view, self.is_smaller = self._settled_view(overwrite)
+        if identity.hides_users_code(self._stores[0].identity, self.sweep):
             message = f"{path} is too old to show whether your own dynamics has changed since"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
-        self.schema, self._sound = self.store.schema, set[int]()
-        self._witness = functools.cache(functools.partial(evidence.witness, sweep, self.schema))
-        files.remove_abandoned(path)
 
-    def fill(self, progress: Progress, shard: Shard) -> None:
-        """Run the shard's blocks that are absent or damaged."""
-        self._run(range(shard.first, self.schema.partition.blocks, shard.stride), progress)
+    def _create(self, sweeps: list[Sweep], place: Callable[[DatasetSchema], Path]) -> None:
+        check_disk(self.path, sum(each.stored_bytes for each in sweeps))
+        for sweep in sweeps:
+            own = identity.of(sweep)
+            created = Store.create(place(sweep.schema), own, sweep.schema)
+            if differs := identity.difference(created.identity, own):
+                raise ValueError(
+                    f"another process has just filled {self.path.parent} with {differs}"
+                )
 
-    def run(self, progress: Progress) -> xr.Dataset:
-        """The whole results. Blocks left by others are taken from the end that they reach last."""
-        numbers = range(self.schema.partition.blocks)
-        self._run(reversed(numbers) if self._sound else numbers, progress)
-        return self.store.load()
+    def _lacking(self) -> list[Sweep]:
+        """Each new part goes on from parts of one length, or from nothing."""
+        sweep, stores, new = self.sweep, store.parts(self.path), list[Box]()
+        alike = [Box.of(each.schema) for each in stores if each.steps == sweep.steps]
+        left = boxes.uncovered([Box.of(sweep.schema)], alike)
+        for steps in sorted(
+            {each.steps for each in stores if each.steps < sweep.steps}, reverse=True
+        ):
+            rest = boxes.uncovered(left, (Box.of(x.schema) for x in stores if x.steps == steps))
+            new, left = new + boxes.uncovered(left, rest), rest
+        return [sweep.part(self._axes_of(box), box.replicas, sweep.steps) for box in new + left]
+
+    def _axes_of(self, box: Box) -> dict[str, Any]:
+        pairs = zip(self.sweep.grid.axes, box.labels, strict=True)
+        return {axis.name: {each: axis.at(each) for each in labels} for axis, labels in pairs}
+
+    def _needed(self) -> Iterator[tuple[Store, int]]:
+        for each in (each for each in self._stores if each.steps == self.sweep.steps):
+            for number in range(each.schema.partition.blocks):
+                if not Places.of(each.schema, number, self.sweep.schema).is_empty:
+                    yield each, number
+
+    def _settled_view(self, overwrite: bool) -> tuple[View, bool]:
+        """The folder shows this sweep from now on, unless it shows more already."""
+        old, new = View.of(self.path), View(self.sweep.schema, self._rule)
+        shown, own = Box.of(old.schema), Box.of(new.schema)
+        extra_steps = old.schema.attributes["steps"] - self.sweep.steps
+        is_same_size = not extra_steps and not shown.without(own)
+        if extra_steps >= 0 and not (own.without(shown) or is_same_size or overwrite):
+            return new, True
+        forms = [
+            (each.rule, each.schema.has_criterion_axis, Box.of(each.schema)) for each in (old, new)
+        ]
+        if not extra_steps and forms[0] == forms[1]:
+            return old, False
+        for each, number in self._blocks if new.schema.criteria else ():
+            gathering.judged(each, number, self._rule, self._judge)
+        new.write(self.path)
+        return new, False
+
+    @property
+    def block_count(self) -> int:
+        """How many stored blocks hold its replicas."""
+        return len(self._blocks)
 
     @property
     def blocks_left(self) -> int:
-        """How many blocks have no file yet."""
-        return sum(not self.store.has(number) for number in range(self.schema.partition.blocks))
+        """How many of them have no file yet."""
+        return sum(not each.has(number) for each, number in self._blocks)
 
-    def _run(self, numbers: Iterable[int], progress: Progress) -> None:
-        for number in numbers:
-            if number not in self._sound:
-                done = progress.done + self.schema.partition.lanes * self.sweep.steps
-                if self.store.read("block", number) is None:
-                    with jax.enable_x64(self.sweep.x64):
-                        self._run_block(number, progress)
-                progress.advance(done - progress.done)
-                self._sound.add(number)
+    def fill(self, progress: Progress, shard: Shard) -> None:
+        """Run the shard's blocks that are absent or damaged."""
+        self._run(self._blocks[shard.first :: shard.stride], progress)
 
-    def _run_block(self, number: int, progress: Progress) -> None:
-        sweep, was_damaged = self.sweep, self.store.has(number)
-        ensemble = sweep.start(self.schema, number)
-        witness = {"witness": self._witness(self.schema.partition.block(number).batch)}
-        if saved := self.store.read("checkpoint", number):
-            ensemble = checkpoints.restored(ensemble, saved, sweep.steps)
-            progress.advance(ensemble.step * ensemble.lanes)
-        while True:
-            ensemble = sweep.advance(self.schema, number, ensemble, progress, CHECKPOINT_SECONDS)
-            if ensemble.step == sweep.steps:
-                results = sweep.results(self.schema, number, ensemble)
-                self.store.write("block", number, {**results, **witness})
-                return
-            # Another process may have finished it meanwhile.
-            if self.store.has(number) and not was_damaged:
-                return
-            self.store.write("checkpoint", number, {**checkpoints.saved(ensemble), **witness})
+    def run(self, progress: Progress) -> xr.Dataset:
+        """The whole results. Blocks left by others are taken from the end that they reach last."""
+        self._run(reversed(self._blocks) if self._sound else self._blocks, progress)
+        return self.so_far()
+
+    def so_far(self) -> xr.Dataset:
+        """The results that are there."""
+        return gathering.shown(self._view, self._stores, self.path, self._judge)
+
+    def _judge(self, stored: Store, number: int) -> Arrays:
+        with jax.enable_x64(self.sweep.x64):
+            return self._parts[stored].judge(number)
+
+    def _run(self, blocks: Iterable[tuple[Store, int]], progress: Progress) -> None:
+        for each, number in (block for block in blocks if block not in self._sound):
+            done = progress.done + each.schema.partition.lanes * self.sweep.steps
+            if each.read("block", number) is None:
+                with jax.enable_x64(self.sweep.x64):
+                    self._parts[each].run(number, progress, CHECKPOINT_SECONDS)
+            progress.advance(done - progress.done)
+            self._sound.add((each, number))
 
 
 def check_disk(path: Path, size: float) -> None:

@@ -1,4 +1,4 @@
-"""A finished sweep as a netCDF file.
+"""Datasets as netCDF files.
 
 HDF5 is given open files and never paths, on which it takes a lock that some file systems refuse.
 """
@@ -8,8 +8,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import xarray as xr
-
-from annealjax.sweeps import dataset, groups
 
 if TYPE_CHECKING:
     from _typeshed import ReadableBuffer
@@ -43,23 +41,13 @@ def write(data: xr.Dataset, path: Path) -> None:
                 raise file.failure
 
 
-def opened(path: Path) -> xr.Dataset:
+def opened(path: Path, remedy: str) -> xr.Dataset:
     """A dataset whose variables are read as they are used."""
     file = path.open("rb")
     try:
         data = xr.open_dataset(file, engine="h5netcdf")
     except (OSError, ValueError) as error:
         file.close()
-        raise OSError(f"cannot read {path} ({error}); run the study again to write it") from None
-    data["missing"] = groups.missing(data)
+        raise OSError(f"cannot read {path} ({error}); {remedy}") from None
     data.set_close(file.close)
     return data
-
-
-def read(path: Path) -> xr.Dataset:
-    """The same in memory, if it fits."""
-    data = opened(path)
-    if data.nbytes > dataset.most_in_memory():
-        return data
-    with data:
-        return data.load()
