@@ -19,7 +19,7 @@ _MARGIN = 100
 _TOLL = 0.1
 # Or when it has bounced so often on steps that felt more curvature than they can follow.
 _MOST_UNSTABLE_BOUNCES = 20
-# One outlier in a batch can be far steeper than all before it.
+# A batch that holds an outlier can be far above the mean of all the data.
 _NOISY_MARGIN = 1e6
 
 
@@ -92,7 +92,7 @@ class Budget(NamedTuple):
             start_energy=self.start_energy - descended,
             climbed=climbed - descended,
             hottest=_larger(felt, self.hottest),
-            unstable_bounces=self._counted(annealer.dynamics, force, move),
+            unstable_bounces=_counted(self.unstable_bounces, annealer.dynamics, force, move),
         )
 
     def covers(self, annealer: Annealer, step: Array, move: Move, best: Array) -> Array:
@@ -108,58 +108,71 @@ class Budget(NamedTuple):
         energy = gained + kinetic - rattle + 0 * height
         limit = _MARGIN * self._supply(point, lowest, self.hottest) + jnp.finfo(height.dtype).tiny
         # XLA computes a quotient once, where it would repeat a comparison for each array it guards.
-        is_covered = energy / limit < 1
-        if self.unstable_bounces is None:
-            return is_covered
-        return is_covered & (self.unstable_bounces < _MOST_UNSTABLE_BOUNCES)
+        return _unless_bouncing(energy / limit < 1, self.unstable_bounces)
 
     def _supply(self, point: Point, lowest: Array, temperature: Array) -> Array:
         variables = sum(leaf.size for leaf in jax.tree.leaves((point.position, point.state)))
         # A point that came from another replica may lie above both its start and this one's best.
         return _larger(self.start_energy - lowest, 0) + variables * temperature
 
-    def _counted(self, dynamics: Dynamics, force: Force, move: Move) -> Array | None:
-        count, factor = self.unstable_bounces, jnp.asarray(force.factor, move.end.value.dtype)
-        ratio = None if count is None else dynamics.stiffness_ratio(factor)
-        if count is None or ratio is None or move.has_bounced is None:
-            return None
-        way = move.end.position - move.origin.position
-        bending = jnp.sum((move.end.gradient - move.origin.gradient) * way)
-        # Rattling in a kink is exactly at the limit.
-        is_unstable = bending * ratio > 1.005 * jnp.sum(way * way)
-        return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 1, 0))
-
 
 class NoisyBudget(NamedTuple):
     """The same where the objective differs from step to step, so that values cannot be compared.
 
-    Noise makes a stable replica go down slopes as steep as those that it goes up. A blow-up
-    overshoots, and so meets an ever steeper climb at the end of every step.
+    A blow-up overshoots, and so ends its steps on ever steeper climbs.
     """
 
-    steepest: Array
-    """The most that one step has descended, or was to descend from the start."""
+    scale: Array
+    """The largest of its first descent, its heat, and the size of its best whole value."""
+    unstable_bounces: Array | None
 
     @classmethod
-    def at_start(cls, annealer: Annealer, point: Point, _has_walls: bool) -> "NoisyBudget":
+    def at_start(cls, annealer: Annealer, point: Point, has_walls: bool) -> "NoisyBudget":
         """The budget before the first step."""
-        dynamics, value = annealer.dynamics, point.value
+        dynamics, zero = annealer.dynamics, jnp.zeros_like(point.value)
         descent = jnp.sum(dynamics.descent_time * point.gradient * point.gradient)
-        energy = jnp.finfo(value.dtype).eps * jnp.abs(value)
-        return cls(descent + energy + dynamics.kinetic_energy(point.state.dynamics))
+        counts = has_walls and dynamics.stiffness_ratio(zero) is not None
+        return cls(
+            descent + dynamics.kinetic_energy(point.state.dynamics), zero if counts else None
+        )
 
     def after(
-        self, annealer: Annealer, temperature: Array, move: Move, _best: Array
+        self, annealer: Annealer, temperature: Array, move: Move, best: Array
     ) -> "NoisyBudget":
         """The budget once a step has been taken at this temperature."""
-        heat = move.end.position.size * temperature
-        steepest = _larger(_larger(-move.climb, heat), self.steepest)
+        origin, usual = move.origin, jnp.abs(best) + move.end.position.size * temperature
+        force, _ = annealer.force(
+            temperature, origin.state.landscape, origin.value, origin.gradient
+        )
+        count = _counted(self.unstable_bounces, annealer.dynamics, force, move)
+        if count is not None and self.unstable_bounces is not None:
+            # The change from batch to batch also looks like curvature, but climbs little.
+            count = jnp.where(move.climb > usual, count, _smaller(count, self.unstable_bounces))
+        scale = _larger(usual, self.scale)
         # A replica at rest on flat ground has no scale until something moves it.
-        return NoisyBudget(jnp.where(steepest > 0, steepest, abs(move.climb)))
+        return NoisyBudget(jnp.where(scale > 0, scale, jnp.abs(move.climb)), count)
 
     def covers(self, _annealer: Annealer, _step: Array, move: Move, _best: Array) -> Array:
         """Whether the point that a step reached is plausible. NaN and infinity are not."""
-        return move.climb / _NOISY_MARGIN + 0 * (move.end.value + move.climb) <= self.steepest
+        is_covered = move.climb / _NOISY_MARGIN + 0 * (move.end.value + move.climb) <= self.scale
+        return _unless_bouncing(is_covered, self.unstable_bounces)
+
+
+def _counted(count: Array | None, dynamics: Dynamics, force: Force, move: Move) -> Array | None:
+    """The bounces in the present spell of unstable steps."""
+    factor = jnp.asarray(force.factor, move.end.value.dtype)
+    ratio = None if count is None else dynamics.stiffness_ratio(factor)
+    if count is None or ratio is None or move.has_bounced is None:
+        return None
+    way = move.end.position - move.origin.position
+    bending = jnp.sum((move.end.gradient - move.origin.gradient) * way)
+    # Rattling in a kink is exactly at the limit.
+    is_unstable = bending * ratio > 1.005 * jnp.sum(way * way)
+    return jnp.where(is_unstable, count + move.has_bounced, _larger(count - 1, 0))
+
+
+def _unless_bouncing(is_covered: Array, count: Array | None) -> Array:
+    return is_covered if count is None else is_covered & (count < _MOST_UNSTABLE_BOUNCES)
 
 
 # One instruction each, where `jnp.minimum` takes several to treat NaN symmetrically.

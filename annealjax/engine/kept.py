@@ -46,6 +46,8 @@ class Fingerprint(Notes):
     function: str = ""
     arguments: str = ""
     jax_version: str = ""
+    records: str = ""
+    """A digest of the functions that the run records by."""
 
     @classmethod
     def of(cls, objective: Objective) -> "Fingerprint":
@@ -84,12 +86,21 @@ def without_code(ensemble: Ensemble) -> Ensemble:
     """All of an ensemble that is data."""
     simulation, notes = ensemble.simulation, Fingerprint.of(ensemble.given)
     data, is_kept = ensemble.given.args, _is_data((ensemble.given.args, notes.fixed))
+    notes = dataclasses.replace(notes, records=records_of(ensemble))
     notes = notes if is_kept else dataclasses.replace(notes, fixed=Absent("args"))
     given = Objective(None, data if is_kept else None, False, None, notes)  # type: ignore[arg-type]
     plain = Simulation(plain_annealer(simulation.annealer), None, simulation.walls, None)  # type: ignore[arg-type]
     return dataclasses.replace(
         ensemble, simulation=plain, given=given, record=_record(ensemble.record)
     )
+
+
+def records_of(ensemble: Ensemble) -> str:
+    """A digest of the functions that an ensemble records by."""
+    if not has_code(ensemble):
+        return Fingerprint.of(ensemble.given).records
+    recorder = ensemble.simulation.recorder
+    return tracing.digest((recorder.condition, recorder.observation, recorder.term))
 
 
 def has_code(ensemble: Ensemble) -> bool:

@@ -60,7 +60,7 @@ def simulation_of(
 ) -> Simulation:
     """A problem with all its functions traced."""
     check_annealer(annealer)
-    annealer = annealer if objective.whole is None else _for_varying_values(annealer)
+    annealer = annealer if objective.whole is None else for_varying_values(annealer)
     prepared = annealer.prepared(layout.dtype)
     annealer = user_parts.traced(prepared, layout.dimension, layout.dtype, walls is not None)
     recorder = Recorder.of(record, layout, lambda: example_snapshot(annealer, layout))
@@ -69,7 +69,8 @@ def simulation_of(
     return Simulation(annealer, objective.precomputed(), walls, recorder)
 
 
-def _for_varying_values(annealer: Annealer) -> Annealer:
+def for_varying_values(annealer: Annealer) -> Annealer:
+    """The annealer as it runs with a `Minibatch` or a `Ramp`."""
     if annealer.interaction or annealer.dynamics.is_adjusted:
         raise ValueError("interactions and metropolis compare values, so take no Minibatch or Ramp")
     is_pinned = (

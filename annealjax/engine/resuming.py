@@ -50,6 +50,8 @@ def continued(old: Ensemble, changes: Changes) -> Ensemble:
     simulation = simulation_of(given, annealer, old.simulation.walls, old.layout, record)
     new = dataclasses.replace(old, simulation=simulation, given=given, record=record)
     _check_records(new)
+    if changes.record is not None and _records_otherwise(old, new):
+        raise ValueError("a record cannot change, but its functions compute something else")
     is_same = changes.args is None or _has_same_arguments(old.given, given)
     return new if is_same and changes.annealer is None else _restarted(old, new, is_same)
 
@@ -69,7 +71,10 @@ def _objective(old: Ensemble, changes: Changes) -> Objective:
     if not _is_its_objective(old, same):
         name = function_name(fun)
         which = f"{name} is not that" if name != notes.name else "this one computes something else"
-        raise ValueError(f"this run's objective was {notes.name}, and {which}")
+        hint = (
+            "" if has_arguments else "; its args were not kept, so resume with the old ones first"
+        )
+        raise ValueError(f"this run's objective was {notes.name}, and {which}{hint}")
     return same if args is None or not has_arguments else Objective.of(fun, old.layout, args)
 
 
@@ -122,6 +127,15 @@ def _check_records(ensemble: Ensemble) -> None:
         new = function and jax.tree.map(lambda leaf: leaf.shape, function.shapes)
         if jax.tree.leaves(new) != jax.tree.leaves(old) or _count(new) != _count(old):
             raise ValueError(f"the record would change its form, from {old} to {new}")
+
+
+def _records_otherwise(old: Ensemble, new: Ensemble) -> bool:
+    """Programs can be compared only under one JAX, and for the same variables."""
+    states = [each.simulation.annealer.dynamics for each in (old, new)]
+    is_alike = isinstance(states[0], AbsentDynamics) or type(states[0]) is type(states[1])
+    if checks.is_traced((old, new)) or Fingerprint.of(old.given).jax_version != jax.__version__:
+        return False
+    return is_alike and kept.records_of(old) != kept.records_of(new)
 
 
 def _count(shapes: Any) -> int:

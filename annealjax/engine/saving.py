@@ -124,6 +124,8 @@ class _Packer:
             return [type(node).__name__, list(map(self.packed, node))]
         if type(node) is dict and all(type(key) is str for key in node):
             return ["dict", {key: self.packed(each) for key, each in node.items()}]
+        if type(node) is dict and all(type(key) is int for key in node):
+            return ["numbered", {key: self.packed(each) for key, each in node.items()}]
         # A class of the user's leaves only the names of its leaves.
         return ["named", {name[1:]: self.packed(x) for name, x in labels.named_leaves({"": node})}]
 
@@ -141,6 +143,8 @@ def _unpacked(packed: Any, data: xr.Dataset) -> Any:
             return data[f"{_ARRAY}{number}"].values
         case ["list" | "tuple" as kind, items]:
             return (list if kind == "list" else tuple)(_unpacked(each, data) for each in items)
+        case ["numbered", items]:
+            return {int(key): _unpacked(each, data) for key, each in items.items()}
         case ["dict" | "named" as kind, items]:
             pairs = ((key, _unpacked(each, data)) for key, each in items.items())
             return (dict if kind == "dict" else collections.OrderedDict)(pairs)
@@ -209,7 +213,7 @@ def _annealer(settings: dict[str, Any]) -> Annealer:
 def _replicas(data: xr.Dataset, parts: dict[str, Any]) -> Replica:
     """A replica with room for everything is filled from the file, and the rest is left empty."""
     room: Any = 0
-    budget = NoisyBudget(room) if f"{_STATE}0.budget.steepest" in data else Budget(*[room] * 5)
+    budget = NoisyBudget(room, room) if f"{_STATE}0.budget.scale" in data else Budget(*[room] * 5)
     point = Point(room, room, room, AnnealerState(**parts["variables"]))
     tally = Tally(room, room, room, parts["total"], parts["total"])
     form = Replica(

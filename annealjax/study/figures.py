@@ -13,6 +13,7 @@ from annealjax import checks, plots
 from annealjax.plots import style
 from annealjax.study import schema
 from annealjax.study.study import Study
+from annealjax.study.tuned import TunedSweep
 from annealjax.sweeps import summary
 
 _KINDS = [name for name in plots.__all__ if name.islower()]
@@ -53,6 +54,8 @@ class Panel:
                 raise ValueError(f"this plot needs a trace of {field!r}: add it to record's trace")
             if self.kind == "times_to_solution" and sweep.record.first_hit is None:
                 raise ValueError("this plot needs first hits: add first_hit to record")
+            if self.kind == "tuning" and not isinstance(sweep, TunedSweep):
+                raise ValueError("this plot needs sweeps with tune")
             if self.kind == "success_rates" and sweep.success is None:
                 raise ValueError("this plot needs sweeps with success=")
 

@@ -69,14 +69,26 @@ class Folder:
 
     def load(self, name: str) -> xr.Dataset:
         """A finished sweep."""
-        if not self._dataset_of(name).is_file():
+        if not self.has(name):
             raise ValueError(f"{self._dataset_of(name)} is missing; run the study again")
         return finished.read(self._dataset_of(name))
 
-    def save(self, name: str, data: xr.Dataset, is_smaller: bool = False) -> None:
-        """Store a finished sweep, unless a larger one of that name is there."""
-        if not (is_smaller and self._dataset_of(name).exists()):
-            self.write(file_name(name, ".nc"), partial(netcdf.write, data))
+    def save(self, name: str, data: xr.Dataset) -> None:
+        """Store a finished sweep."""
+        self.write(file_name(name, ".nc"), partial(netcdf.write, data))
+
+    def has(self, name: str) -> bool:
+        """Whether a sweep of that name has finished."""
+        return self._dataset_of(name).is_file()
+
+    def holds_more(self, name: str, data: xr.Dataset) -> bool:
+        """Whether the finished sweep of that name has all these cells and replicas, and more."""
+        with suppress(OSError), finished.opened(self._dataset_of(name)) as old:
+            dims = [each for each in data["value"].dims if each in old.coords]
+            steps = old.attrs["steps"], data.attrs["steps"]
+            is_within = steps[0] >= steps[1] and all(data[x].isin(old[x]).all() for x in dims)
+            return is_within and (steps[0] > steps[1] or old["value"].size > data["value"].size)
+        return False
 
     def write(self, name: str, writer: Callable[[Path], object]) -> Path:
         """Write a file, unless another study has taken the folder since this one claimed it."""
@@ -147,6 +159,8 @@ def _stored(manifest: dict) -> Study:
 def _difference(manifest: dict, study: Study) -> str:
     if not manifest:
         return "everything"
-    sources = manifest["sources"].values()
-    edited = [Path(path).name for path, new in study.code.digests.items() if new not in sources]
+    sources, names = manifest["sources"].values(), {Path(x).name for x in manifest["sources"]}
+    # A new file can serve only what may grow, or an edited file, which is seen.
+    changed = (Path(path).name for path, new in study.code.digests.items() if new not in sources)
+    edited = [name for name in changed if name in names]
     return _stored(manifest).difference(study, may_grow=True) or ", ".join(edited)

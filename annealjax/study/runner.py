@@ -66,21 +66,29 @@ class Runner:
         sweep, tables = self.study.sweeps[name], self.study.tables[name]
         with self.study.explaining(tables.where):
             if isinstance(sweep, TunedSweep):
-                data, is_smaller = sweep.tuned(progress, self.folder.path / _search_of(name)), False
+                data = sweep.tuned(progress, self.folder.path / _search_of(name))
             else:
-                data, is_smaller = self._stores[name].run(progress), self._stores[name].is_smaller
+                data = self._stores[name].run(progress)
+            is_smaller = name in self._stores and self._is_smaller(name, data)
             yield self._written(name, sweep, data, is_smaller)
             if tables.setup.retest:
                 retest = sweep.retest(data, Retest(**dict(tables.setup.retest)))
                 again = name + self.study.RETEST
-                stored = StoredSweep(retest, self.folder.store_of(again), overwrite=True)
-                yield self._written(again, retest, stored.run(progress), is_smaller=False)
+                data = StoredSweep(retest, self.folder.store_of(again), overwrite=True).run(
+                    progress
+                )
+                is_kept = is_smaller and self.folder.has(again)
+                yield self._written(again, retest, data, is_kept or self._is_smaller(again, data))
+
+    def _is_smaller(self, name: str, data: xr.Dataset) -> bool:
+        return not self.overwrite and self.folder.holds_more(name, data)
 
     def _written(
-        self, name: str, sweep: Sweep, data: xr.Dataset, is_smaller: bool
+        self, name: str, sweep: Sweep, data: xr.Dataset, keeps_old: bool
     ) -> tuple[str, xr.Dataset]:
         data = data.assign_attrs(study=self.study.text, identity=json.dumps(identity.of(sweep)))
-        self.folder.save(name, data, is_smaller)
+        if not keeps_old:
+            self.folder.save(name, data)
         return name, data
 
 

@@ -14,11 +14,12 @@ import xarray as xr
 from annealjax import checks, limits
 from annealjax.engine import descriptions, fields, labels, starts
 from annealjax.engine.ensemble import Cells, Ensemble
-from annealjax.engine.problem import Problem, check_annealer
+from annealjax.engine.problem import Problem, check_annealer, for_varying_values
 from annealjax.engine.record import Record, Snapshot
 from annealjax.loops import choice
 from annealjax.loops.cells import PerCell
 from annealjax.methods import Annealer, interactions
+from annealjax.problem import varying
 from annealjax.problem.objective import Objective, as_tuple
 from annealjax.problem.positions import Layout
 from annealjax.progress import Progress
@@ -202,7 +203,11 @@ class Sweep:
     @property
     def settings(self) -> list[dict[str, Any]]:
         """For each batch, its method and the keywords that do not vary within it."""
-        return [provenance.fixed_settings(batch.annealer, self.grid) for batch in self.batches]
+        annealers = (
+            for_varying_values(each.annealer) if varying.found_in(each.args) else each.annealer
+            for each in self.batches
+        )
+        return [provenance.fixed_settings(each, self.grid) for each in annealers]
 
     def _groups(self) -> dict[str, list[int]]:
         annealers = [batch.annealer for batch in self.batches]

@@ -68,3 +68,13 @@ def test_a_plot_of_what_is_not_recorded_is_refused_before_the_run(run, tmp_path,
     result = run(STUDY + f'[plot.late]\nkind = "{kind}"\n')
     assert result.exit_code == 1 and "record" in result.stderr
     assert not list(tmp_path.glob("out/*.blocks"))
+
+
+def test_a_smaller_request_leaves_the_retest_whole_and_a_new_file_may_judge(run, tmp_path):
+    (tmp_path / "rule.py").write_text("def low(now): return now.value < 0.3")
+    first = "retest = { replicas = 50 }" + STUDY.replace("{ below = 0.6 }", '"rule.py:low"')
+    smaller = first.replace("50", "5"), first.replace("100", "20").replace("[0.1, 1]", "[1]")
+    assert [run(text).exit_code for text in (STUDY, first, *smaller)] == [0] * 4
+    whole, retest = (aj.load(tmp_path / "out", name) for name in ("small", "small.retest"))
+    assert (whole.steps, retest.steps, retest.sizes["replica"]) == (100, 100, 50)
+    np.testing.assert_array_equal(whole["success"], whole["value"] < 0.3)

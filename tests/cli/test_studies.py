@@ -45,8 +45,8 @@ def test_a_short_copy_of_each_study_runs_and_redraws(name, tmp_path):
 def test_the_methods_study_gives_every_method_the_same_budget():
     study = Study.open("methods")
     cells = [len(each.batches) * each.grid.cells * each.replicas for each in study.sweeps.values()]
-    assert (len(cells), len(set(cells))) == (144, 1)
-    assert [len(panel.sweeps) for panel in figures.planned(study)["methods"]] == [12] * 12
+    assert (len(cells), len(set(cells))) == (156, 1)
+    assert [len(panel.sweeps) for panel in figures.planned(study)["methods"]] == [12] * 13
 
 
 PROBLEMS = """

@@ -114,6 +114,9 @@ def test_code_is_never_stored_and_is_asked_for_again(tmp_path):
         aj.resume(kept, steps=20, fun=tilted)
     with pytest.raises(ValueError, match="record="):
         aj.resume(kept, steps=20, fun=tilted, annealer=annealer)
+    other = {"trace": lambda now: {"a": now.position["a"][1]}}
+    with pytest.raises(ValueError, match="record cannot change"):
+        aj.resume(kept, steps=20, fun=tilted, annealer=annealer, record=other)
     resumed = aj.resume(kept, steps=20, fun=tilted, annealer=annealer, record=record)
     assert_same(resumed, job(annealer, steps=40, record=record))
 
@@ -178,3 +181,8 @@ def test_annealers_and_runs_print_their_values():
     run = aj.anneal(jnp.square, 1.0, aj.sa(step_size=0.25, temperature=0), steps=2, backend="scan")
     shown = "replicas=1, dimension=1, steps=2, best=0.0625, diverged=0, backend=scan"
     assert repr(run) == f"<Run of sa: {shown}>"
+
+
+def test_keys_that_are_numbers_stay_numbers(tmp_path):
+    run = aj.anneal(lambda x: x[2] ** 2 + x[10] ** 4, {2: 1.0, 10: 2.0}, GLE, steps=1)
+    assert eqx.tree_equal(saved(run, tmp_path).position, run.position)

@@ -151,3 +151,43 @@ def test_a_first_hit_is_by_the_whole_value(level, expected):
     job = misfit, 8.0, aj.sa(step_size=0.1, temperature=0)
     run = aj.anneal(*job, steps=50, args=(BATCH,), record={"first_hit": level})
     assert [each.first_hit.item() for each in (run, aj.resume(run, steps=50))] == expected
+
+
+ROWS = np.float32(np.random.default_rng(0).normal(size=(256, 4)))
+
+
+def test_a_blow_up_by_fits_and_starts_is_seen():
+    def squares(w, rows):
+        return jnp.mean((rows @ (w - 1)) ** 2) / 2
+
+    job = squares, np.zeros(4), aj.sa(learning_rate=1, temperature=0), {"learning_rate": [0.1, 1]}
+    results = aj.sweep(*job, steps=300, replicas=8, args=(aj.Minibatch(ROWS, 2),))
+    assert results["diverged"].mean("replica").values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize(("bounds", "diverged"), [((-10, 10), [0, 1]), ((2, 2.1), [0])])
+def test_walls_hide_no_blow_up_and_make_none(bounds, diverged):
+    axes = {"learning_rate": [0.1, 4.5][: len(diverged)]}
+    job = misfit, 2.0, aj.ksa(learning_rate=1, temperature=1e-4), axes
+    results = aj.sweep(*job, steps=5000, replicas=16, args=(BATCH,), bounds=bounds)
+    assert results["diverged"].mean("replica").values.tolist() == diverged
+
+
+def test_a_start_that_is_flat_at_first_sets_no_small_limit():
+    def logistic(w, batch):
+        return jnp.mean(jax.nn.softplus(-batch[1] * (batch[0] @ w)))
+
+    def penalized(x, weight):
+        return (x - 1) ** 2 + weight * x**2
+
+    labels = np.sign(ROWS.sum(axis=1)) * np.float32([-1, -1] + [1] * 254)
+    annealer, size = aj.sa(learning_rate=0.3, temperature=0), {"steps": 999, "replicas": 32}
+    warm = aj.anneal(logistic, [30] * 4, annealer, **size, args=aj.Minibatch((ROWS, labels), 2))
+    ramp = aj.Ramp(lambda step: jnp.where(step < 50, 1e-6, 1.0))
+    switched = aj.anneal(penalized, 1.0, annealer, **size, args=ramp)
+    assert not warm.diverged.any() and not switched.diverged.any()
+
+
+def test_the_best_cell_forgets_as_the_sweep_did():
+    job = misfit, 0.0, aj.iasa(learning_rate=0.1, temperature=0.1), {"lift": [1, 2]}
+    assert aj.annealer_of(aj.sweep(*job, steps=1, args=BATCH)).settings["forgetting"] == 0.01

@@ -140,3 +140,11 @@ def test_a_grown_store_of_format_2_opens_and_grows(tmp_path, steps_taken):
     steps_taken.clear()
     xr.testing.assert_allclose(sweep(**grown, steps=50, out=tmp_path), whole, atol=1e-5)
     assert set(steps_taken) == {range(30, 50)}
+
+
+def test_a_length_that_was_abandoned_hides_no_finished_one(tmp_path):
+    sweep(out=tmp_path, steps=90, shard="5/9")
+    for steps in 30, 40:
+        finished = sweep(out=tmp_path, steps=steps)
+        sweep(out=tmp_path, steps=60, shard="5/9")
+        xr.testing.assert_identical(aj.load(tmp_path), finished)

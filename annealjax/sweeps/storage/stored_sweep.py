@@ -61,8 +61,12 @@ class StoredSweep:
         self._create(self._lacking(), functools.partial(store.part_path, path))
         self._stores, self._rule = store.parts(path), identity.rule_of(self.sweep)
         self._parts = {x: Part(self.sweep, x, self._stores, self._rule) for x in self._stores}
-        self._blocks, self._sound = list(self._needed()), set[tuple[Store, int]]()
-        self._view, self.is_smaller = self._settled_view(overwrite)
+        self._blocks, self._sound = (
+            list(self._blocks_of(self.sweep.schema)),
+            set[tuple[Store, int]](),
+        )
+        self._view, self._overwrite = View(self.sweep.schema, self._rule), overwrite
+        self._update_view()
         if identity.hides_users_code(self._stores[0].identity, self.sweep):
             message = f"{path} is too old to show whether your own dynamics has changed since"
             warnings.warn(message, RuntimeWarning, stacklevel=3)
@@ -93,29 +97,32 @@ class StoredSweep:
         pairs = zip(self.sweep.grid.axes, box.labels, strict=True)
         return {axis.name: {each: axis.at(each) for each in labels} for axis, labels in pairs}
 
-    def _needed(self) -> Iterator[tuple[Store, int]]:
-        for each in (each for each in self._stores if each.steps == self.sweep.steps):
-            for number in range(each.schema.partition.blocks):
-                if not Places.of(each.schema, number, self.sweep.schema).is_empty:
-                    yield each, number
-
-    def _settled_view(self, overwrite: bool) -> tuple[View, bool]:
-        """The folder shows this sweep from now on, unless it shows more already."""
-        old, new = View.of(self.path), View(self.sweep.schema, self._rule)
+    def _update_view(self) -> None:
+        """The folder turns to this sweep once that hides no more than it shows."""
+        old, new = View.of(self.path), self._view
         shown, own = Box.of(old.schema), Box.of(new.schema)
         extra_steps = old.schema.attributes["steps"] - self.sweep.steps
-        is_same_size = not extra_steps and not shown.without(own)
-        if extra_steps >= 0 and not (own.without(shown) or is_same_size or overwrite):
-            return new, True
-        forms = [
-            (each.rule, each.schema.has_criterion_axis, Box.of(each.schema)) for each in (old, new)
-        ]
-        if not extra_steps and forms[0] == forms[1]:
-            return old, False
-        for each, number in self._blocks if new.schema.criteria else ():
-            gathering.judged(each, number, self._rule, self._judge)
-        new.write(self.path)
-        return new, False
+        forms = [(each.rule, each.schema.has_criterion_axis) for each in (old, new)]
+        if not extra_steps and shown == own and forms[0] == forms[1]:
+            self._view = old
+            return
+        is_part = extra_steps >= 0 and not own.without(shown)
+        if self._overwrite or not (extra_steps or shown.without(own)):
+            is_due = True
+        elif is_part and (not extra_steps or _are_done(self._blocks_of(old.schema))):
+            is_due = False
+        else:
+            is_due = _are_done(self._blocks)
+        if is_due:
+            for each, number in self._blocks if new.schema.criteria else ():
+                gathering.judged(each, number, self._rule, self._judge)
+            new.write(self.path)
+
+    def _blocks_of(self, schema: DatasetSchema) -> Iterator[tuple[Store, int]]:
+        for each in (each for each in self._stores if each.steps == schema.attributes["steps"]):
+            for number in range(each.schema.partition.blocks):
+                if not Places.of(each.schema, number, schema).is_empty:
+                    yield each, number
 
     @property
     def block_count(self) -> int:
@@ -152,6 +159,11 @@ class StoredSweep:
                     self._parts[each].run(number, progress, CHECKPOINT_SECONDS)
             progress.advance(done - progress.done)
             self._sound.add((each, number))
+        self._update_view()
+
+
+def _are_done(blocks: Iterable[tuple[Store, int]]) -> bool:
+    return all(each.has(number) for each, number in blocks)
 
 
 def check_disk(path: Path, size: float) -> None:
