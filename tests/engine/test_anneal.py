@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 
 import annealjax as aj
+from annealjax.engine import fields
 from annealjax.loops import cache
 from benchmarks.timing import counting_compilations
 
@@ -26,7 +27,7 @@ def quadratic(x, centre=0.0):
 
 
 def assert_identical(first, second):
-    for name in first.ensemble.results():
+    for name in fields.of(first.ensemble):
         jax.tree.map(np.testing.assert_array_equal, getattr(first, name), getattr(second, name))
 
 
@@ -170,7 +171,7 @@ def test_precision_follows_the_start(dtype, backend, x64):
     run = aj.anneal(
         quadratic, START.astype(dtype), annealer, steps=4000, backend=backend, **options
     )
-    floats = [leaf for leaf in jax.tree.leaves(run.ensemble.results()) if leaf.dtype.kind == "f"]
+    floats = [leaf for leaf in jax.tree.leaves(fields.of(run.ensemble)) if leaf.dtype.kind == "f"]
     assert {leaf.dtype for leaf in floats} == {np.dtype(dtype)}
     np.testing.assert_allclose(run.position, 1 / 3, atol=30 * np.finfo(dtype).eps)
 
@@ -252,7 +253,7 @@ def test_backend_choice_gives_its_reason():
         ({"init": np.zeros((4, 3)), "replicas": 5}, "init, for 5 replicas"),
         ({"args": 10**10}, "does not fit int32"),
         ({"args": np.ma.masked_less([1.0, 2], 2)}, "masked array"),
-        ({"init": np.zeros(3)}, "init must be a function"),
+        ({"init": np.zeros(7)}, "init, unless it is a function"),
         ({"state": {"memory": 0}}, "unknown state 'memory'"),
         ({"bounds": [(0, 1)] * 2}, "bounds must be one"),
         ({"bounds": (0, 1)}, "x0 is outside the bounds: coordinate 0 is 2"),
