@@ -22,6 +22,7 @@ from annealjax.loops.executors.base import Recording
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Loop, Operands
 from annealjax.methods import Annealer
+from annealjax.problem import varying
 from annealjax.problem.bounds import Walls
 from annealjax.problem.objective import Objective
 from annealjax.problem.positions import Layout
@@ -176,9 +177,11 @@ class Ensemble:
         self, span: range, backend: str, progress: Progress, seconds: float
     ) -> "Ensemble":
         """A ramp changes the objective, so all points are judged by the last step's arguments."""
-        deadline, due = time.perf_counter() + seconds, whole_data.checks_in(span)
-        best = self._values(self.replicas.best_position, span.stop)
-        ensemble = dataclasses.replace(self, replicas=self.replicas._replace(best_value=best))
+        ensemble, arguments = self, varying.found_in(at_cell(self.given.args, 0))
+        deadline, due = time.perf_counter() + seconds, whole_data.checks_in(span, arguments)
+        if span.start or any(isinstance(each, varying.Ramp) for each in arguments):
+            best = self._values(self.replicas.best_position, span.stop)
+            ensemble = dataclasses.replace(self, replicas=self.replicas._replace(best_value=best))
         for stop in sorted({*due, span.stop}):
             left = deadline - time.perf_counter()
             ensemble = ensemble._stepped(range(ensemble.step, stop), backend, progress, left)

@@ -1,6 +1,7 @@
 """Where the objective varies, the values that users see come from checks on all of its data."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -11,23 +12,25 @@ from jax import Array, lax
 from annealjax import precision
 from annealjax.engine.replica import Replica, Simulation
 from annealjax.loops import cells, jitted
-from annealjax.problem.varying import Clock
+from annealjax.problem.varying import Clock, Minibatch, Ramp
 
 HIT_AT_THE_END = -2
 """A first hit that only the last check found. A longer run takes it for none."""
 
-_FIRST_CHECK = 64
+_FIRST_CHECK, _FIRST_EPOCH = 64, 4
 # The numbers of data that are read at once, over all the lanes of a batch.
 _BATCH_NUMBERS = 2**18
 
 
-def checks_in(steps: range) -> list[int]:
+def checks_in(steps: range, arguments: Sequence[Minibatch | Ramp]) -> list[int]:
     """The step counts, after the first and up to the last, at which a best point may be found.
 
-    They lie a factor of √2 apart, so that their cost is soon small beside that of the steps.
+    They begin after a few epochs and lie a factor of √2 apart, to cost less than the steps.
     """
+    epochs = [each.count / each.size for each in arguments if isinstance(each, Minibatch)]
+    first = max(steps.start + 1, _FIRST_EPOCH * max(epochs, default=0))
     series = (round(_FIRST_CHECK * 2 ** (half / 2)) for half in range(64))
-    return [step for step in series if steps.start < step <= steps.stop]
+    return [step for step in series if first <= step <= steps.stop]
 
 
 def values(

@@ -50,12 +50,15 @@ class Minibatch(eqx.Module):
         if self.size > shapes[0][0]:
             raise ValueError(f"a batch of {self.size:,} is more than the {shapes[0][0]:,} rows")
 
+    @property
+    def count(self) -> int:
+        """How many rows the data has."""
+        return len(jax.tree.leaves(self.data)[0])
+
     def rows(self, clock: Clock, first_draw: int) -> Any:
         """One replica's batch at one step."""
-        count = len(jax.tree.leaves(self.data)[0])
-        chosen = noise.integers(
-            clock.key, clock.step, range(first_draw, first_draw + self.size), count
-        )
+        draws = range(first_draw, first_draw + self.size)
+        chosen = noise.integers(clock.key, clock.step, draws, self.count)
         return jax.tree.map(
             lambda leaf: jnp.asarray(leaf).at[chosen].get(mode="promise_in_bounds"), self.data
         )
