@@ -72,6 +72,7 @@ def on_a_card():
 JOBS = {
     "anneal": anneal,
     "records": lambda: anneal(bounds=(0, 4), record={"trace": "value", "tail_mean": 5}),
+    "many indices": lambda: anneal(lambda x: jnp.sum(jnp.cos(x[np.arange(999) ** 2 % 7 % 3]))),
     "rare cases": lambda: anneal(lambda x: jnp.sum(jnp.sin(1e7 * x)) * 1e-7),
     "data": lambda: anneal(lambda x: jnp.sum((x[0] - jnp.log(np.arange(1.0, 500))) ** 2) / 500),
     "minimize": lambda: aj.minimize(well, [(-3, 3)] * 3, rng=0, maxiter=3).x.tolist(),

@@ -98,9 +98,7 @@ def _program(
 ) -> _Program:
     key = keys.key(function, structure, static, types, device.id, cores.count())
     if entry := disk_cache.read(key):
-        used = entry.facts["used"]
-        loaded = device.client.deserialize_executable(entry.parts[0], _device_list(device))
-        run = background.finished(lambda arrays: loaded.execute([arrays[i] for i in used]))
+        run = background.finished(_loaded(entry, device))
         return _Program(_rebuilt(entry.facts["results"]), run)
     lowered = _jitted(function, structure, static).lower(_examples(types))
     shapes = _plain(lowered.out_info)
@@ -109,22 +107,37 @@ def _program(
     return _Program(shapes, background.started(partial(_compiled, lowered, key, shapes)))
 
 
-def _device_list(device: Any) -> Any:
-    return jax.sharding.make_single_device_sharding(device)._internal_device_list
+def _loaded(entry: Entry, device: Any) -> Flat:
+    (code, *stored), used = entry.parts, entry.facts["used"]
+    places: Any = jax.sharding.make_single_device_sharding(device)
+    loaded = device.client.deserialize_executable(code, places._internal_device_list)
+    constants = [
+        jax.device_put(np.frombuffer(content, each.dtype).reshape(each.shape), device)
+        for content, each in zip(stored, _rebuilt(entry.facts["constants"]), strict=True)
+    ]
+    return lambda arrays: loaded.execute([*constants, *(arrays[i] for i in used)])
 
 
 def _compiled(lowered: jax.stages.Lowered, key: str | None, shapes: object) -> Flat:
     compiled = lowered.compile()
-    executable: Any = compiled.runtime_executable()
-    # JAX may pass large constants as further arguments.
-    if key and not compiled._params.const_args:
+    if key:
         with suppress(keys.UnkeyableError):
-            code = executable.client.serialize_executable(executable)
-            used = [
-                i for i, place in enumerate(compiled.input_shardings[0][0]) if place is not None
-            ]
-            disk_cache.write(key, Entry({"results": _described(shapes), "used": used}, (code,)))
+            disk_cache.write(key, _entry(compiled, shapes))
     return compiled
+
+
+def _entry(compiled: jax.stages.Compiled, shapes: object) -> Entry:
+    """JAX drops the arguments that a program does not use, and passes its large constants first."""
+    executable: Any = compiled.runtime_executable()
+    constants = [np.asarray(each) for each in compiled._params.const_args]
+    used = [i for i, place in enumerate(compiled.input_shardings[0][0]) if place is not None]
+    facts = {
+        "results": _described(shapes),
+        "constants": _described(_plain(constants)),
+        "used": used,
+    }
+    code = executable.client.serialize_executable(executable)
+    return Entry(facts, (code, *(each.tobytes() for each in constants)))
 
 
 def _described(node: Any) -> list[Any]:
