@@ -14,7 +14,8 @@ SEEDS = range(*map(int, os.environ.get("PROGRAMS", "0:12").split(":")))
 POINTS = np.random.default_rng(0).normal(size=(5, 6))
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+# Seed 209 has an empty complex array.
+@pytest.mark.parametrize("seed", sorted({*SEEDS, 209}))
 def test_every_form_of_kernel_agrees_with_jax(seed, x64):
     is_smooth = seed % 4 > 0
     objective = programs.objective(seed, is_smooth)

@@ -80,6 +80,9 @@ def _results(equation: core.JaxprEqn, inputs: list[Any]) -> list[Value]:
         return [_product(equation, *inputs)]
     if name == "convert_element_type":
         return [_converted(inputs[0], parameters["new_dtype"])]
+    if name in ("empty", "empty2"):
+        kind: Any = equation.outvars[0].aval
+        return [_converted(jnp.zeros(kind.shape, np.float32), kind.dtype)]
     if name == "integer_pow":
         return [_integer_power(inputs[0], parameters["y"])]
     if name not in _ARITHMETIC:
