@@ -68,8 +68,11 @@ def lines(methods: Sequence[str]) -> list[dict[str, Any]]:
 
 
 def band(ax: Axes, x: Any, low: Any, high: Any, line: dict[str, Any]) -> None:
-    """Shade an interval in a line's colour."""
-    ax.fill_between(x, low, high, color=line["color"], alpha=0.25, linewidth=0)
+    """Shade an interval in a line's colour. Many bands are fainter, so that they hide no line."""
+    ax.fill_between(x, low, high, color=line["color"], linewidth=0, label="_band")
+    bands = [each for each in ax.collections if each.get_label() == "_band"]
+    for each in bands:
+        each.set_alpha(min(0.25, 0.75 / len(bands)))
 
 
 def legend(ax: Axes) -> None:
