@@ -8,7 +8,7 @@ import jax
 
 import annealjax as aj
 from benchmarks.cases import CASES
-from benchmarks.timing import print_table, seconds
+from benchmarks.timing import print_table, published, seconds
 
 TOOLS = ("plain", "auto", "fused", "scan")
 
@@ -37,6 +37,7 @@ def row(name: str, pool: "multiprocessing.pool.Pool") -> list[str]:
     ]
 
 
+@published("breadth")
 def main() -> None:
     """Measure every case, or those whose names contain one of the arguments."""
     context = multiprocessing.get_context("forkserver")
@@ -44,7 +45,6 @@ def main() -> None:
     names = [name for name in CASES if any(word in name for word in sys.argv[1:] or [""])]
     with context.Pool(1, maxtasksperchild=1) as pool:
         rows = [row(name, pool) for name in names]
-    print(f"JAX {jax.__version__}")
     header = ["plain, s", "annealjax, s", "lead", "first call, fused / scan", "MB, plain / ours"]
     print_table(["first call / second", *header], rows)
 

@@ -58,10 +58,11 @@ print((time.perf_counter() - middle) / (middle - start))"""
     return statistics.median(float(subprocess.check_output(command)) for _ in range(9))
 
 
+@timing.published("first_call")
 def main() -> None:
     """Print a row for each objective, or for those whose names contain one of the arguments."""
-    print(f"JAX {jax.__version__}")
-    timing.print_header(["", "plain, s", "empty cache / plain", "second process / plain"])
+    ratios = ["ours / plain, empty cache", "in a second process"]
+    timing.print_header(["", "plain JAX's first call, s", *ratios])
     shares = []
     for number in range(len(WORKLOADS) + len(_BUILDERS)):
         name = _workload(number).name
@@ -70,8 +71,9 @@ def main() -> None:
             shares.append(np.array(ours) / plain)
             timing.print_row([name, *map("{:.2f}".format, [plain, *shares[-1]])])
     timing.print_row(["geometric mean", "", *map("{:.2f}".format, np.exp(np.log(shares).mean(0)))])
+    print()
     for name in ("anneal", "minimize"):
-        print(f"Importing {name} adds {import_share(name):.2f} of JAX's own time.")
+        print(f"Importing `{name}` adds {import_share(name):.2f} of JAX's own time.")
 
 
 if __name__ == "__main__":

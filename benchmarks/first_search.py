@@ -55,6 +55,7 @@ def best_rival(name: str) -> tuple[float, str]:
     return math.inf, "none"
 
 
+@timing.published("first_search")
 def main() -> None:
     """Race on every problem, or on those whose names contain one of the arguments."""
     timing.print_header(["ms", "empty cache", "second process", "best rival", ""])
@@ -65,7 +66,11 @@ def main() -> None:
         if seconds < math.inf:
             leads.append(seconds / times)
     empty, second = np.exp(np.log(leads).mean(axis=0))
-    print(f"Leads on {len(leads)}: {empty:.2f}× with an empty cache, and then {second:.2f}×.")
+    print(
+        f"\nOn the {len(leads)} problems that a rival solves in {_LIMITS[-1]:g} s, it leads each "
+        f"one's best rival by {empty:.2f}× with an empty cache, and by **{second:.1f}×** in a "
+        "second process."
+    )
 
 
 if __name__ == "__main__":

@@ -129,9 +129,9 @@ def measure(interaction: Any) -> list[str]:
     return [f"{times['ours'] / times['alone'] - 1:.0%}", *shown]
 
 
+@timing.published("interactions")
 def main() -> None:
     """Print the table."""
-    print(f"JAX {jax.__version__}")
     timing.print_header(["", "added time", "lead over plain JAX", "over BlackJAX's SMC"])
     for name, interaction in INTERACTIONS.items():
         timing.print_row([name, *measure(interaction)])

@@ -11,7 +11,7 @@ import numpy as np
 
 import annealjax as aj
 from benchmarks.cases import Case
-from benchmarks.timing import Job, print_table, seconds
+from benchmarks.timing import Job, print_table, published, seconds
 
 JOB = aj.objectives.ackley, np.ones(10), aj.ksa(step_size=0.002, energy=0.3, start_temperature=0.3)
 
@@ -71,6 +71,7 @@ def timed(job: Job | None) -> str:
     return f"{first:.2f} / {min(again):.2g}"
 
 
+@published("interfaces")
 def main() -> None:
     """Print a row for each job."""
     plt.switch_backend("agg")

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 import annealjax as aj
-from benchmarks.timing import print_table
+from benchmarks.timing import print_table, published
 from benchmarks.workloads import WORKLOADS
 
 ALPINE = WORKLOADS[0]
@@ -41,6 +41,7 @@ def measure(replicas: int, steps: int) -> tuple[float, float, float]:
     return seconds, storing[0], resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
+@published("long_sweeps")
 def main() -> None:
     """Print a row for each size."""
     rows = []

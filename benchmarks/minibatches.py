@@ -59,11 +59,12 @@ def _variants(optimizer: Optimizer) -> Iterator[timing.Job]:
             yield partial(jax.jit(grid, compiler_options=options), cells, keys)
 
 
+@timing.published("minibatches")
 def main() -> None:
     """Print the table."""
     peers = {name: timing.fastest(_variants(each)) for name, each in OPTIMIZERS.items()}
     times = timing.race({"ours": ours, **peers})
-    print(f"JAX {jax.__version__}; the sweep takes {times['ours']:.2f} s")
+    print(f"The sweep takes {times['ours']:.2f} s.\n")
     leads = [[name, f"{times[name] / PEER_STEPS * STEPS / times['ours']:.1f}×"] for name in peers]
     timing.print_table(["a `vmap` over a loop of", "our lead"], leads)
 

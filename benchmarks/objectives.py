@@ -5,7 +5,7 @@ import statistics
 
 import numpy as np
 
-from benchmarks import fields, peers, timing
+from benchmarks import fields, peers, picture, timing
 from benchmarks.throughput import ours
 from benchmarks.workloads import Workload
 
@@ -13,8 +13,8 @@ _BACKENDS = ("fused", "scan")
 _PLAIN_SECONDS = 1.0
 
 
-def measure(workload: Workload) -> tuple[float, list[str]]:
-    """The lead of the default call, and a row of the table."""
+def measure(workload: Workload) -> tuple[float, float]:
+    """The leads of the default call and of the better backend. It prints the details."""
     trial = next(peers.variants("vmap + scan", workload, 8))
     steps = math.ceil(8 * _PLAIN_SECONDS / min(timing.seconds(trial) for _ in range(3)))
     jobs = {name: ours(workload, name, steps) for name in (*_BACKENDS, "auto")}
@@ -23,25 +23,26 @@ def measure(workload: Workload) -> tuple[float, list[str]]:
     times = timing.race(jobs, rounds=4)
     leads = [times["plain"] / times[name] for name in (*_BACKENDS, "auto")]
     sizes = [f"{workload.replicas:,} × {steps:,}", f"{times['plain']:.2f}"]
-    return leads[-1], [workload.name, *sizes, *map("{:.1f}×".format, leads), f"{first:.1f}"]
-
-
-def table(title: str, builders: tuple[fields.Builder, ...]) -> list[float]:
-    """Print a row for each objective as it is timed."""
-    header = [title, "replicas × steps", "plain, s", *_BACKENDS, "auto", "first call, s"]
-    timing.print_header(header)
-    leads = []
-    for lead, row in (measure(build(np.random.default_rng(0))) for build in builders):
-        timing.print_row(row)
-        leads.append(lead)
-    print(f"\nIn geometric mean, `auto` leads by {statistics.geometric_mean(leads):.1f}×.\n")
-    return leads
+    timing.print_row([workload.name, *sizes, *map("{:.1f}×".format, leads), f"{first:.1f}"])
+    return leads[-1], max(leads[:-1])
 
 
 def main() -> None:
-    """Print both tables."""
-    leads = table("tuned on", fields.TUNED_ON) + table("held out", fields.HELD_OUT)
-    print(f"Over all {len(leads)}: {statistics.geometric_mean(leads):.1f}×.")
+    """Print each objective's details as it is timed, and then the table of leads."""
+    workloads = [build(np.random.default_rng(0)) for build in (*fields.TUNED_ON, *fields.HELD_OUT)]
+    timing.print_header(["", "replicas × steps", "plain, s", *_BACKENDS, "auto", "first call, s"])
+    leads, best = np.transpose([measure(workload) for workload in workloads])
+    held_out = leads[len(fields.TUNED_ON) :]
+    print()
+    with timing.published("objectives"):
+        rows = [[each.name, f"{lead:.1f}×"] for each, lead in zip(workloads, leads, strict=True)]
+        timing.print_table(["", "lead"], rows)
+        print(
+            f"In geometric mean the lead is **{statistics.geometric_mean(leads):.1f}×**, and "
+            f"{statistics.geometric_mean(held_out):.1f}× on the last {len(held_out)}. On each "
+            f"objective `auto` was within {max(0, *(best / leads - 1)):.0%} of the better backend."
+        )
+    picture.main()
 
 
 if __name__ == "__main__":

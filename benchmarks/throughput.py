@@ -1,11 +1,7 @@
 """`aj.anneal`, as users call it, beside plain JAX, BlackJAX and Diffrax in one run."""
 
-import jax
-
 import annealjax as aj
-from annealjax.compiler.llvm.cpu.processor import host
-from annealjax.loops import cores
-from benchmarks import peers, timing
+from benchmarks import peers, picture, timing
 from benchmarks.workloads import WORKLOADS, Workload
 
 # Each tool runs for a few tenths of a second, since all are linear in the step count.
@@ -53,14 +49,11 @@ def measure(workload: Workload) -> dict[str, str]:
 
 def main() -> None:
     """Print the table."""
-    processor = host()
-    print(
-        f"JAX {jax.__version__}, {cores.count()} cores of {processor.name}, "
-        f"{8 * processor.vector_bytes}-bit vectors\n"
-    )
     columns = [measure(workload) for workload in WORKLOADS]
     rows = [[label, *(column[label] for column in columns)] for label in columns[0]]
-    timing.print_table(["", *(workload.name for workload in WORKLOADS)], rows)
+    with timing.published("throughput"):
+        timing.print_table(["", *(workload.name for workload in WORKLOADS)], rows)
+    picture.main()
 
 
 if __name__ == "__main__":

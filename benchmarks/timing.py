@@ -1,16 +1,21 @@
-"""Timing that holds up on a noisy machine."""
+"""Timing that holds up on a noisy machine, and tables that go straight into the docs."""
 
+import io
 import multiprocessing
 import os
+import re
+import sys
 import time
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from typing import Any
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any, TextIO
 from unittest import mock
 
 import jax
 
 Job = Callable[[], Any]
+DOCS = Path(__file__).parents[1] / "docs"
 
 
 def seconds(job: Job) -> float:
@@ -81,6 +86,60 @@ class Stopwatch:
     def running(self) -> float:
         """Seconds so far, without compilation."""
         return self.wall - self._compiling
+
+
+class _Tee(io.StringIO):
+    """Keeps what it passes on."""
+
+    def __init__(self, onward: TextIO) -> None:
+        super().__init__()
+        self._onward = onward
+
+    def write(self, text: str) -> int:
+        print(text, end="", file=self._onward, flush=True)
+        return super().write(text)
+
+
+def section(name: str) -> tuple[Path, re.Match[str]]:
+    """The page with `<!-- measured: name -->`, and as group 1 its text up to `<!-- end -->`."""
+    pattern = re.compile(f"^<!-- measured: {re.escape(name)} -->\n(.*?)^<!-- end -->", re.S | re.M)
+    pages = sorted(DOCS.rglob("*.md"))
+    found = [(page, each) for page in pages for each in pattern.finditer(page.read_text("utf-8"))]
+    if len(found) != 1 or "<!-- measured:" in found[0][1][1]:
+        raise LookupError(f"the docs need one <!-- measured: {name} -->, with its <!-- end -->")
+    return found[0]
+
+
+def machine() -> str:
+    """What the figures are measured on."""
+    from annealjax.compiler.llvm.cpu.processor import host
+    from annealjax.loops import cores
+
+    processor, device = host(), jax.devices()[0]
+    vectors = f"{processor.name}, {8 * processor.vector_bytes}-bit vectors"
+    about = Path("/proc/cpuinfo")
+    model = re.search(r"model name\s*: (.+)", about.read_text()) if about.exists() else None
+    cpu = f"{cores.count()} cores of {model[1] if model else 'a CPU'} ({vectors})"
+    return f"{cpu if device.platform == 'cpu' else device.device_kind} with JAX {jax.__version__}"
+
+
+@contextmanager
+def published(name: str) -> Iterator[None]:
+    """What the block prints also replaces the docs' section of this name, with the machine.
+
+    Only a full run publishes: one that ends without an error, and whose command line has no
+    arguments, since those pick out some of the cases.
+    """
+    section(name)  # A missing marker is better found before the measuring than after it.
+    with redirect_stdout(_Tee(sys.stdout)) as printed:
+        yield
+    stamp = f"Measured on {machine()}."
+    print(stamp)
+    if not sys.argv[1:]:
+        page, old = section(name)
+        new = f"\n{printed.getvalue().strip()}\n\n*{stamp}*\n\n"
+        page.write_text(old.string[: old.start(1)] + new + old.string[old.end(1) :], "utf-8")
+        print(f"Wrote {page}.", file=sys.stderr)
 
 
 def print_table(header: list[str], rows: list[list[str]]) -> None:

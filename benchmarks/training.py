@@ -11,7 +11,7 @@ import optax
 from sklearn.datasets import load_digits
 
 import annealjax as aj
-from benchmarks.timing import print_table
+from benchmarks.timing import print_table, published
 
 TRIALS, TUNING_SEEDS, REPORTED_SEEDS = 32, 4, 16
 
@@ -121,6 +121,7 @@ def tuned_scores(name: str, task: Task) -> np.ndarray:
     return np.concatenate([run(best, fresh)[:, 1] for fresh in seeds[1:]])
 
 
+@published("training")
 def main() -> None:
     """Print one row for each optimizer."""
     rows, tasks = [], (digits(), waves())

@@ -42,9 +42,9 @@ def row(name: str, case: Case) -> list[str]:
     return [name, f"{1e3 * plain:.3g}", *(f"{each / plain:.2f}" for each in others)]
 
 
+@timing.published("transformations")
 def main() -> None:
     """Print a row for each job."""
-    print(f"JAX {jax.__version__}\n")
     header = ["", "plain call, ms", "`jit` / plain", "`jit` of `vmap` / plain"]
     timing.print_table(header, [row(name, case) for name, case in JOBS.items()])
 

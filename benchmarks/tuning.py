@@ -75,6 +75,7 @@ def by_sampling(sampler: Any, reach: float, replicas: int) -> Callable[..., aj.A
     return search
 
 
+@timing.published("searches")
 def compare_searches() -> None:
     """Each search's fresh success rates over the seeds. The peers get their better reach."""
     samplers = {"random search": optuna.samplers.RandomSampler, "TPE": optuna.samplers.TPESampler}
@@ -137,7 +138,8 @@ def main() -> None:
             "U₀ in 6-D", CHOI, NEAR_MINIMUM, aj.gle(step_size=0.1, energy=1, start_temperature=5)
         ),
     ]
-    timing.print_table(["landscape", "best named matrix", "its success", "learned"], rows)
+    with timing.published("learned"):
+        timing.print_table(["landscape", "best named matrix", "its success", "learned"], rows)
     compare_searches()
 
 

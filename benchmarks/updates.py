@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import optax
 
 import annealjax as aj
-from benchmarks.timing import Job, print_table, race, seconds
+from benchmarks.timing import Job, print_table, published, race, seconds
 
 OPTIMIZERS = {
     "noisy_sgd": optax.noisy_sgd(0.1, key=0),
@@ -38,6 +38,7 @@ def compiling(optimizer: Any) -> Any:
     return jax.jit(optimizer.update).lower(tree, jax.eval_shape(optimizer.init, tree)).compile()
 
 
+@published("updates")
 def main() -> None:
     """Print milliseconds for each update, and seconds to compile."""
     rows = []
@@ -52,7 +53,6 @@ def main() -> None:
     compiled = race({each: partial(compiling, each) for each in others}, rounds=3).values()
     times = [seconds(partial(compiling, slow)), *compiled]
     rows.append(["compiling 200 leaves, s", *(f"{time:.1f}" for time in times)])
-    print(f"JAX {jax.__version__}")
     print_table(["", *OPTIMIZERS], rows)
 
 
