@@ -5,7 +5,7 @@ STUDY ?= alpine
 BENCHMARK ?= throughput
 BIN := $(VENV)/bin
 
-.PHONY: run test test-slow test-oldest lint bench gpu-check clean
+.PHONY: run test test-slow test-oldest lint docs bench gpu-check clean
 
 run: $(VENV)/.package
 	$(BIN)/annealjax run $(STUDY) --out results/$(basename $(notdir $(STUDY)))
@@ -28,6 +28,10 @@ lint: $(VENV)/.extra-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# The manual, in site/. A broken link or a page outside the navigation is an error.
+docs: $(VENV)/.extra-docs
+	$(BIN)/python -m mkdocs build --strict
+
 bench: $(VENV)/.extra-bench
 	$(BIN)/python -m benchmarks.$(BENCHMARK)
 
@@ -36,7 +40,7 @@ gpu-check: $(VENV)/.extra-gpu-check $(if $(shell command -v nvidia-smi),$(VENV)/
 	$(if $(shell command -v nvidia-smi),,JAX_PLATFORMS=cpu) $(BIN)/python -m benchmarks.gpu_check
 
 clean:
-	rm -rf .venv .venv-* build dist
+	rm -rf .venv .venv-* build dist site
 
 $(VENV)/.package: pyproject.toml
 	$(PYTHON) -m venv $(VENV)

@@ -17,7 +17,11 @@ from annealjax.problem.positions import Layout
 
 
 class Snapshot(NamedTuple):
-    """One replica after a step, as `first_hit` and `trace` functions see it."""
+    """One replica after a step, as `first_hit` and `trace` functions see it.
+
+    Its `position`, `value`, `best_position`, `best_value` and `diverged` are those of a `Run`, for
+    this one replica so far. `step` counts the steps taken, and `temperature` is T at that count.
+    """
 
     step: Array
     temperature: Array

@@ -31,9 +31,12 @@ class Run(eqx.Module):
     """The outcome of `anneal`. The leading axis of each array is the replica.
 
     Attributes:
-        position, value: Where each replica ended, or its last sound point if it diverged.
-        best_position, best_value: The lowest point of the objective that it visited.
-        diverged, diverged_step: Whether it blew up, and at which step; -1 if it did not.
+        position: Where each replica ended, or its last sound point if it diverged.
+        value: The objective there.
+        best_position: The lowest point of the objective that it visited.
+        best_value: The objective there.
+        diverged: Whether it blew up.
+        diverged_step: The step at which it did, or -1.
         state: The dynamics' variables, such as "velocity" and "memory".
         tail_mean: The mean position over the last steps, if recorded.
         first_hit: The first step at which the condition held, or -1, if recorded.

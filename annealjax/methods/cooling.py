@@ -98,7 +98,12 @@ class TracedSchedule(eqx.Module):
 
 
 class Knots(eqx.Module):
-    """A schedule for `temperature=` whose logarithm runs straight from knot to knot."""
+    """A schedule for `temperature=` whose logarithm runs straight from knot to knot.
+
+    Args:
+        steps: The step count at each knot, rising.
+        temperatures: The temperature at each knot, which must be positive.
+    """
 
     steps: tuple[int, ...] = eqx.field(static=True)
     temperatures: Array

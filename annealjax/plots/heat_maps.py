@@ -28,8 +28,9 @@ _MARK_COLOUR = "#f0703a"
 def heat_map(data: xr.Dataset, variable: str | None = None, *, ax: Axes | None = None) -> Figure:
     """One statistic of a sweep over two of its axes. Select along any others first.
 
-    `variable` is "success_rate", "median_value", "median_best_value" or "diverged". By default
-    it is the success rate if there is one, and else the median best value.
+    `variable` is "success_rate", "median_value", "median_best_value", "median_first_hit",
+    "time_to_solution" or "diverged". By default it is the success rate if there is one, and else
+    the median best value.
     """
     [(title, panel), *others] = _panels("", data)
     if others:

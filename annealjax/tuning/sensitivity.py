@@ -61,6 +61,7 @@ def sensitivity(
     """The derivative of the mean of a measure with respect to each named keyword or argument.
 
     Args:
+        names: Keywords of the annealer, such as "energy", or the names of some of `args`.
         measure: "value", "best_value", a `Success`, or a function from a `Run` to one number for
             each replica or group. The first two are NaN if any replica diverges.
         estimator: "paired" differences on shared noise, or "pathwise" differentiation through the

@@ -84,6 +84,7 @@ def tune(
     A + Aᵀ positive definite. Each iteration has new noise.
 
     Args:
+        names: The keywords to tune, such as "energy" and "friction".
         iterations: How many gradient steps to take.
         optimizer: Any optax optimizer; by default Adam, with a rate that decays from 0.4.
         width: The half-width of a difference, in those logarithms.
