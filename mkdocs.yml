@@ -50,7 +50,7 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Home: index.md
   - tutorial.md
   - Jobs:
       - Sweep settings: sweeps.md

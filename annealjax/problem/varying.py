@@ -36,6 +36,7 @@ class Minibatch(eqx.Module):
 
     Attributes:
         data: An array, or a tuple or dict of arrays, with equally many rows.
+        size: The rows in each minibatch.
     """
 
     data: Any = eqx.field(converter=_as_arrays)
