@@ -26,6 +26,7 @@ from .methods import ksa as ksa
 from .methods import sa as sa
 from .optimize.minimize import minimize as minimize
 from .problem.bounds import Bounds as Bounds
+from .problem.each import Each as Each
 from .problem.varying import Minibatch as Minibatch
 from .problem.varying import Ramp as Ramp
 from .sweeps.comparisons import paired_difference as paired_difference

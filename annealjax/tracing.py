@@ -125,6 +125,14 @@ def trace(name: str, function: Callable[..., Any], *examples: Any) -> Traced:
     return Traced(Program(fingerprint, jax.tree.structure(shapes), jaxpr, fixed), data)
 
 
+def attempted[Result](name: str, call: Callable[[], Result]) -> Result:
+    """Code for NumPy fails on a tracer in every way. A true mistake comes back in a plain call."""
+    try:
+        return call()
+    except Exception as error:
+        raise UntraceableError.of(name, error) from error
+
+
 def _unsharded(array: jax.Array) -> jax.ShapeDtypeStruct:
     is_weak = getattr(array, "weak_type", False)
     return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=is_weak)

@@ -1,11 +1,16 @@
 """Quenching a batch of points, no more exactly than it takes to rank them."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from annealjax.optimize import quench
-from annealjax.optimize.lanes import Lanes
+from annealjax import devices
+from annealjax.loops.loop import Body, Loop, Operands
+from annealjax.optimize import lagrangian, minima, quench
+from annealjax.optimize.lanes import MOST_UNROLLED, Lanes
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scaled import ScaledObjective
+from annealjax.optimize.space import Rng, Space
 from annealjax.optimize.state import SearchState
 
 # A quench's tolerance, as a share of the gap from the best value to the batch's lower quartile.
@@ -14,14 +19,31 @@ _PRECISION = 5e-5
 _QUORUM = 0.75
 # However dear the steps, convergence is tested after about this much work.
 _STRIDE_OPERATIONS = 2e9
+# Closing the gaps that finished lanes leave takes about as long as this much work.
+_COMPACTING_OPERATIONS = 1e7
+
+ForLanes = Callable[[np.ndarray], ScaledObjective]
+"""The objective for lanes that hold these of the points, in this order."""
+
+
+def loop(objective: ScaledObjective) -> Loop:
+    """Quenching on an objective."""
+    column, constraints = objective.scale[:, None], objective.constraints
+    if constraints is None:
+        body = Body(quench.step, most_unrolled=MOST_UNROLLED)
+        return Loop.of(body, Operands(quench.at_start(column), objective))
+    lane = lagrangian.at_start(column, len(constraints.lower))
+    return Loop.of(Body(lagrangian.step, most_unrolled=MOST_UNROLLED), Operands(lane, objective))
 
 
 class Descents:
     """The lanes that quench."""
 
     def __init__(self, lanes: Lanes, dimension: int, state: SearchState) -> None:
-        self.lanes, self.fields, self.state = lanes, lanes.fields, state
-        self.most_steps = min(100 + 6 * dimension, 4000)
+        self.lanes, self.state = lanes, state
+        is_constrained = isinstance(lanes.fields, lagrangian.Lagrangian)
+        self.fields = lanes.fields.descent if is_constrained else lanes.fields
+        self.most_steps = min(100 + 6 * dimension, 4000) * (3 if is_constrained else 1)
         self.tolerance, self._stride = 0.0, 12
         self.coarsest = 0.0
         """The largest `resolution` of any batch."""
@@ -51,56 +73,108 @@ class Descents:
         self.state.check()
         return found
 
+    def converge(
+        self, objective_for: ForLanes, points: np.ndarray, records: np.ndarray
+    ) -> tuple[Minima, np.ndarray]:
+        """The minima below equally many points for each record, and the steps that each took.
+
+        They are exact where they are as low as the record. A lane that falls too slowly to get
+        there is stopped.
+        """
+        found, each = (
+            Minima(points.copy(), np.full(len(points), np.inf)),
+            len(points) // len(records),
+        )
+        held, is_moving = np.arange(len(points)), np.ones(len(points), bool)
+        objective, step, steps = objective_for(held), 0, np.zeros(len(points), int)
+        self.lanes.write(self.fields.trial, points)
+        while True:
+            self._stride = max(10, step // 4)
+            step, values, settled = self._advance(objective, 0.0, step, len(held))
+            gains, moved = abs(found.values[held] - values), held[is_moving]
+            positions = self.lanes.read(self.fields.position, len(held))
+            found.positions[moved], found.values[moved] = positions[is_moving], values[is_moving]
+            steps[held] = step
+            gaps = values - np.minimum(records, found.values.reshape(-1, each).min(1))[held // each]
+            is_moving &= ~settled & (gains >= gaps / 100)
+            is_awaited = is_moving.sum() > len(points) // 16 or (is_moving & (gaps == 0)).any()
+            if not is_awaited or step >= 4 * self.most_steps or self.state.ending():
+                return found, steps
+            if self._is_worth_compacting(is_moving):
+                self.lanes.move_to_front(np.flatnonzero(is_moving))
+                held, is_moving = held[is_moving], is_moving[is_moving]
+                objective = objective_for(held)
+
     def polish(self, objective: ScaledObjective, points: np.ndarray, wait_for_all: bool) -> Minima:
         """The points that converge to full precision, and the first one in any case."""
         self.lanes.write(self.fields.trial, points)
         self.state.allow_polishing()
+        # The others are not worth much more than the search itself took.
+        longest_wait = wait_for_all * max(48, self.state.evaluations / len(points) / 4)
         step, self._stride = 0, 16
         while True:
             step, _, settled = self._advance(objective, 0.0, step, len(points))
-            is_done = settled.all() if wait_for_all else settled[0]
+            is_done = settled.all() if step < longest_wait else settled[0]
             if is_done or step >= 4 * self.most_steps or self.state.is_late():
                 settled[0] = True
                 return self._reached(len(points)).at(settled)
 
-    def evaluate(self, objective: ScaledObjective, points: np.ndarray) -> np.ndarray:
-        """The values at some points, any of which may become the best so far."""
-        self.lanes.write(self.fields.trial, points)
-        self.lanes.advance(objective, range(1), len(points))
-        values = self._values(len(points))
-        self.state.check()
-        return values
-
     def value_and_grad(
-        self, objective: ScaledObjective, points: np.ndarray
+        self, objective: ScaledObjective, space: Space, points: np.ndarray, scale: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The values and scaled gradients at any number of points."""
-        lanes, fields, parts = self.lanes, self.fields, []
-        for batch in np.split(points, range(lanes.count, len(points), lanes.count)):
-            lanes.write(fields.trial, batch)
+        """The values at any number of points, and the gradients there in the given units."""
+        lanes, objective, parts = self.lanes, objective.in_units(scale), []
+        for batch in np.split(space.inside(points), range(lanes.count, len(points), lanes.count)):
+            lanes.write(self.fields.trial, batch)
             lanes.advance(objective, range(1), len(batch))
-            parts.append([lanes.read(field, len(batch)) for field in (fields.value, fields.slope)])
+            fields = lanes.fields.value, self.fields.slope
+            parts.append([lanes.read(field, len(batch)) for field in fields])
         values, slopes = map(np.concatenate, zip(*parts, strict=True))
         self.state.note_range(values)
         return values, slopes
 
+    def blur(
+        self, objective: ScaledObjective, space: Space, points: np.ndarray, each: int, rng: Rng
+    ) -> np.ndarray:
+        """How much the value at each point changes with the sixth digits of its coordinates.
+
+        Values that are closer than this are of one minimum. It takes `each` lanes for a point.
+        """
+        nudges = rng.normal(size=(each, points.shape[1])) * np.finfo(points.dtype).eps ** 0.4
+        nudges[0] = 0
+        nudged = points[:, None] + nudges * space.magnitudes(points)[:, None]
+        self.lanes.write(self.fields.trial, space.fold(nudged.reshape(-1, points.shape[1])))
+        self.lanes.advance(objective, range(1), len(points) * each)
+        values = self.lanes.read(self.fields.value, len(points) * each).reshape(-1, each)
+        # A low quantile, since some nudges of a point at the edge of a step cross it.
+        changes = np.sort(abs(values[:, 1:] - values[:, :1]))[:, each // 3]
+        return np.where(changes > 0, np.nan_to_num(changes + minima.rounding(values[:, 0])), 0) * (
+            changes < np.inf
+        )
+
     def inverse_curvature(self) -> float:
         """Its median over the minima that were last reached."""
         return float(np.median(self.lanes.read(self.fields.inverse_curvature)))
+
+    def _is_worth_compacting(self, is_moving: np.ndarray) -> bool:
+        """On an accelerator the state stays where it is, and idle lanes cost next to nothing."""
+        saved = (~is_moving).sum() * self._stride * self.lanes.operations
+        is_sparse = is_moving.mean() < 0.75 and saved > _COMPACTING_OPERATIONS
+        return bool(is_sparse) and devices.platform() == "cpu"
 
     def _advance(
         self, objective: ScaledObjective, tolerance: float, step: int, count: int
     ) -> tuple[int, np.ndarray, np.ndarray]:
         """Take some steps. Returns the step reached, the values, and which have converged."""
         tolerant = objective._replace(tolerance=objective.scale.dtype.type(tolerance))
-        stride = min(self._stride, max(1, int(_STRIDE_OPERATIONS / self.lanes.operations)))
+        stride = min(self._stride, max(4, int(_STRIDE_OPERATIONS / count / self.lanes.operations)))
         step = self.lanes.advance(tolerant, range(step, step + stride), count)
         settled = self.lanes.read(self.fields.quiet_steps, count) >= quench.QUIET_STEPS
         return step, self._values(count), settled
 
     def _values(self, count: int) -> np.ndarray:
         """The values that some lanes have reached. The search keeps the best of them."""
-        values = self.lanes.read(self.fields.value, count)
+        values = self.lanes.read(self.lanes.fields.value, count)
         self.state.note_range(values)
         if values.min() < self.state.value:
             winner = int(values.argmin())
@@ -109,6 +183,5 @@ class Descents:
         return values
 
     def _reached(self, count: int) -> Minima:
-        return Minima(
-            *(self.lanes.read(x, count) for x in (self.fields.position, self.fields.value))
-        )
+        fields = self.fields.position, self.lanes.fields.value
+        return Minima(*(self.lanes.read(field, count) for field in fields))

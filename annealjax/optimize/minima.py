@@ -30,8 +30,8 @@ class Minima(NamedTuple):
         return np.argsort(self.values, kind="stable")[: np.isfinite(self.values).sum()]
 
     def distances_from(self, start: np.ndarray) -> np.ndarray:
-        """Each coordinate counts in units of the start's own size or, if that is 0, of 1."""
-        return np.linalg.norm((self.positions - start) / np.where(start, abs(start), 1), axis=1)
+        """How far each is from a start."""
+        return distances(self.positions, start)
 
     def one_of_each_level(self, resolution: float) -> np.ndarray:
         """The ranking, without the rows whose value repeats the one before."""
@@ -65,6 +65,11 @@ class Minima(NamedTuple):
         is_parted = (between.reshape(len(_ON_THE_WAY), -1) > level).any(axis=0)
         repeats = higher[~(is_parted & (abs(ways) > blur).any(axis=1))]
         return self.at(np.bincount(repeats, minlength=len(self.values)) == 0)
+
+
+def distances(points: np.ndarray, start: np.ndarray) -> np.ndarray:
+    """Each coordinate counts in units of the start's own size or, if that is 0, of 1."""
+    return np.linalg.norm((points - start) / np.where(start, abs(start), 1), axis=-1)
 
 
 def rounding(values: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """`minimize`: one call, in scipy's conventions."""
 
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,19 +9,16 @@ import numpy as np
 
 from annealjax import checks, noise
 from annealjax.optimize import results
-from annealjax.optimize.minima import Minima
-from annealjax.optimize.plain import Gradient, PlainFunction
-from annealjax.optimize.results import OptimizeResult
-from annealjax.optimize.scaled import ScaledObjective
+from annealjax.optimize.many import Many
+from annealjax.optimize.plain import Gradient
+from annealjax.optimize.results import OptimizeResult, Outcomes
 from annealjax.optimize.scipy_method import also_a_scipy_method, called
-from annealjax.optimize.search import Search
-from annealjax.optimize.sequential import SequentialSearch
+from annealjax.optimize.solve import solve
 from annealjax.optimize.state import Effort, Ending, Limits, SearchState, Stop
-from annealjax.optimize.task import Task, prepare
+from annealjax.optimize.task import Given, prepare
+from annealjax.problem import each
 
 _PATIENCE, _PATIENCE_FOR_A_TARGET = 12, 48
-# With fewer evaluations than this, an ensemble would hardly finish its first descents.
-_FEWEST_FOR_AN_ENSEMBLE = 10_000
 
 
 @also_a_scipy_method
@@ -32,6 +28,8 @@ def minimize(
     *,
     x0: Any = None,
     args: Any = (),
+    constraints: Any = (),
+    integrality: Any = None,
     rng: Any = None,
     target: float | None = None,
     max_time: float | None = None,
@@ -50,15 +48,20 @@ def minimize(
             search if JAX can trace it.
         bounds: (low, high) pairs as in scipy, a dict of pairs, or a `Bounds`. None is open.
         x0: A start, which also sets the shape of `x`. Give this, `bounds`, or both.
-        args: More arguments for `fun`. New values do not recompile.
+        args: More arguments for `fun`. New values do not recompile. With an `Each` among them,
+            there is one problem for each of its rows.
+        constraints: scipy's `NonlinearConstraint`, `LinearConstraint` or `Bounds`, a dict as for
+            `scipy.optimize.minimize`, or a list of these.
+        integrality: Whether each coordinate must be a whole number.
         rng: A seed, a NumPy generator or a JAX key. One seed gives one result.
         target: Stop once the value is at or below this.
         max_time: Stop after about this many seconds, compilation included.
         callback: Called after each cycle with `x`, `fun`, `nit` and `nfev`. It may stop the
             search by returning True or raising `StopIteration`.
         maxiter: Stop after this many cycles.
-        patience: Stop after this many restarts in a row find nothing lower. It is 12, or 48
-            with a target, and endless with both a target and `max_time`.
+        patience: How much evidence ends the search: so many more descents that reach the best
+            value, or restarts in a row that find nothing lower. It is 12, or 48 with a target,
+            and endless with both a target and `max_time`.
         tol: A gain of no more than this does not count as finding something lower.
         replicas: The size of the ensemble; by default 16 to 512, by the cost of `fun`.
         maxfev: Evaluate `fun` at no more than this many points.
@@ -67,43 +70,39 @@ def minimize(
     Returns:
         `x`, `fun`, `success`, `status`, `message`, `nit`, `nfev` and `njev` as in scipy, and the
         distinct minima that were found, best first, as `xl` and `funl`. `traced` says whether
-        JAX could trace `fun`.
+        JAX could trace `fun`. With constraints, `constr` and `constr_violation` say how far `x` is
+        from meeting them. With an `Each`, fields gain a leading axis, and `xl` and `funl` go.
     """
-    started = time.perf_counter()
     limits = Limits(
-        -np.inf if target is None else float(checks.finite("target", target)),
+        time.perf_counter(),
         np.inf if max_time in (None, np.inf) else float(checks.positive("max_time", max_time)),
+        -np.inf if target is None else float(checks.finite("target", target)),
         np.inf if maxfev is None else checks.count("maxfev", maxfev),
+        np.inf if maxiter is None else checks.count("maxiter", maxiter),
     )
-    cycles = np.inf if maxiter is None else checks.count("maxiter", maxiter)
     effort = Effort(
         None if replicas is None else checks.count("replicas", replicas, minimum=8),
         _patience(patience, target, max_time),
         float(checks.non_negative("tol", tol)),
     )
-    if callback is not None and not callable(callback):
-        raise TypeError(f"callback must be a function, got {callback!r}")
-    generator, callers_state = _generator(rng), np.geterr()
+    generator, watch = _generator(rng), _watcher(callback)
     with np.errstate(all="ignore"):
-        task = prepare(fun, bounds, x0, args, jac)
-        watch = functools.partial(
-            _watch, task, callback, cycles, jax.enable_x64.value, callers_state
-        )
-        state = SearchState(task.space.start, limits, started, watch)
+        task = prepare(Given(fun, bounds, x0, args, jac, constraints, integrality))
+        if task.constraints:
+            # The last evaluation is of the point that has been made feasible.
+            limits = limits._replace(evaluations=max(1, limits.evaluations - 1))
         with jax.enable_x64(task.is_wide):
-            ending, found = _finish(_search(task, effort, generator, state))
-    return results.final(task, state, ending, found)
+            if each.arrays_in(args):
 
+                def report(outcomes: Outcomes) -> None:
+                    watch(lambda: outcomes.progress(task))
 
-def _search(
-    task: Task, effort: Effort, rng: np.random.Generator, state: SearchState
-) -> Search | SequentialSearch:
-    function = task.objective
-    if isinstance(function, ScaledObjective):
-        if state.evaluations_left() >= _FEWEST_FOR_AN_ENSEMBLE:
-            return Search(function, task.space, effort, rng, state)
-        function = PlainFunction.compiled(function.unscaled)
-    return SequentialSearch(function, task.space, effort, rng, state)
+                outcomes = Many(task, effort, limits, generator, report).run()
+                return outcomes.final(task, limits.target)
+            state = SearchState(
+                task.space.start, limits, lambda now: watch(lambda: results.progress(task, now))
+            )
+            return results.final(task, state, solve(task, effort, generator, state))
 
 
 def _patience(patience: Any, target: Any, max_time: Any) -> float:
@@ -125,40 +124,19 @@ def _generator(rng: Any) -> np.random.Generator:
         raise ValueError(f"rng must be a seed, a generator or a JAX key, got {rng!r}") from None
 
 
-def _watch(
-    task: Task, callback: Any, cycles: float, x64: bool, errors: Any, state: SearchState
-) -> None:
-    """After a cycle, run the callback under the caller's own settings."""
-    if callback is not None:
+def _watcher(callback: Any) -> Callable[[Callable[[], OptimizeResult]], None]:
+    """What shows the callback some progress, under the settings that its caller has now."""
+    if callback is not None and not callable(callback):
+        raise TypeError(f"callback must be a function, got {callback!r}")
+    x64, errors = jax.enable_x64.value, np.geterr()
+
+    def watch(progress: Callable[[], OptimizeResult]) -> None:
         try:
             with jax.enable_x64(x64), np.errstate(**errors):
-                answer = called(callback, results.progress(task, state))
+                answer = callback is not None and called(callback, progress())
         except StopIteration:
             answer = True
         if np.shape(answer) == () and answer:
             raise Stop(Ending.CALLBACK)
-    if state.cycles >= cycles:
-        raise Stop(Ending.ITERATIONS)
 
-
-def _finish(search: Search | SequentialSearch) -> tuple[Ending, Minima]:
-    """Search and polish. Ctrl-C at any point leaves the best so far."""
-    state = search.state
-    try:
-        try:
-            search.run()
-        except Stop as stop:
-            ending = stop.ending
-        if state.value == np.inf:
-            return Ending.NOT_FINITE, state.candidates(0)
-        if ending is Ending.UNBOUNDED:
-            return ending, state.candidates(1)
-        found = search.polished(wait_for_all=ending is Ending.STAGNATION)
-    except Stop:
-        # A limit cut the polishing short.
-        found = state.candidates(1)
-    except KeyboardInterrupt:
-        if state.value == np.inf:
-            raise
-        return Ending.INTERRUPT, state.candidates(1)
-    return Ending.TARGET if state.value <= state.target else ending, found
+    return watch

@@ -60,6 +60,13 @@ class Breeder(NamedTuple):
         mixed = sum(self.others(count) - mean for _ in range(4))
         return mean + self.rng.uniform(0, 0.5, (count, 1)) * mixed
 
+    def stepped(self, count: int) -> np.ndarray:
+        """A few whole numbers go up or down, mostly by little, since no gradient moves them."""
+        space, size = self.space, (count, self.elite.shape[1])
+        steps = self.rng.choice([-1, 1], size) * np.floor(space.reach ** self.rng.random(size) ** 3)
+        is_moved = self.rng.random(size) < 1.5 / space.is_integer.sum()
+        return self.parents(count) + steps * (is_moved & space.is_integer)
+
     def _runs(self, count: int, longest: int) -> np.ndarray:
         """Masks of neighbouring coordinates, short ones more often."""
         dimension = self.elite.shape[1]
@@ -74,19 +81,20 @@ MOVES = (Breeder.fresh, Breeder.redrawn, Breeder.crossed, Breeder.shifted, Breed
 class Portfolio:
     """How many lanes each move gets."""
 
-    def __init__(self) -> None:
-        self.credit = np.zeros(len(MOVES))
+    def __init__(self, space: Space) -> None:
+        self.moves = (*MOVES, Breeder.stepped) if space.is_integer.any() else MOVES
+        self.credit = np.zeros(len(self.moves))
         self.used = np.zeros(0, int)
 
     def propose(self, breeder: Breeder, count: int) -> np.ndarray:
         """Points from all the moves."""
         weights = self.credit + 0.15 * self.credit.sum() + 1e-9
         counts = breeder.rng.multinomial(count, weights / weights.sum())
-        self.used = np.repeat(np.arange(len(MOVES)), counts)
-        points = [move(breeder, n) for move, n in zip(MOVES, counts.tolist(), strict=True)]
+        self.used = np.repeat(np.arange(len(self.moves)), counts)
+        points = [move(breeder, n) for move, n in zip(self.moves, counts.tolist(), strict=True)]
         return breeder.space.fold(np.concatenate(points))
 
     def reward(self, rewards: np.ndarray) -> None:
         """Credit the moves with what each of the last proposals earned."""
-        earned, tried = (np.bincount(self.used, each, len(MOVES)) for each in (rewards, None))
+        earned, tried = (np.bincount(self.used, each, len(self.moves)) for each in (rewards, None))
         self.credit = 0.7 * self.credit + earned / (tried + 1)

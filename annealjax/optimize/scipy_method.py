@@ -12,16 +12,14 @@ from annealjax.optimize.task import box_and_start
 
 
 def also_a_scipy_method(function: Callable[..., OptimizeResult]) -> Callable[..., OptimizeResult]:
-    """scipy passes the start where we take the bounds, and always names its constraints."""
+    """scipy passes the start where we take the bounds, and always names `hessp`."""
 
     @functools.wraps(function)
     def either(fun: Any, *positional: Any, **keywords: Any) -> OptimizeResult:
-        if "constraints" not in keywords:
+        if "hessp" not in keywords:
             return function(fun, *positional, **keywords)
         from scipy.optimize import OptimizeWarning
 
-        if keywords.pop("constraints"):
-            raise ValueError("minimize takes bounds but no constraints; add a penalty to fun")
         for name in ("hess", "hessp"):
             if keywords.pop(name, None):
                 warnings.warn(f"minimize does not use {name}", RuntimeWarning, stacklevel=3)

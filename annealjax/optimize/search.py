@@ -1,31 +1,57 @@
 """The search: cycles of bursts, quenches and selection, restarted when they stop paying."""
 
+import dataclasses
 import itertools
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
 from annealjax import devices
-from annealjax.optimize import burst, evolution, minima, moves, quench, ties
+from annealjax.optimize import (
+    burst,
+    descents,
+    evolution,
+    lines,
+    minima,
+    moves,
+    preliminaries,
+    ties,
+)
+from annealjax.optimize.constraints import Constraints
 from annealjax.optimize.descents import Descents
 from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng, Space
 from annealjax.optimize.state import CONFIRMATION, Effort, Ending, SearchState, Stop
+from annealjax.optimize.survey import Survey
+from annealjax.optimize.values import Values
 from annealjax.optimize.walkers import Walkers
-from annealjax.problem.objective import NAN_GRADIENTS
 
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
 _ELITE_SIZES = (40, 128, 24, 256)
 _IDLE_CYCLES = 10
 _MOST_MINIMA = 32
-# The cycle of the first cloud, where gradients mislead and where they do not.
-_EARLY_CLOUD, _LATE_CLOUD = 2, 48
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
-# People write sides so many times longer than any length that matters to mean no bound at all.
-_AS_GOOD_AS_OPEN = 1e14
+_MOST_CLOUD_POINTS = 1024
+
+
+@dataclasses.dataclass
+class Allowance:
+    """The share of all evaluations that a way of searching may take. It rises with success."""
+
+    share: float
+    spent: float = 0
+
+    def covers(self, evaluations: float, total: float) -> bool:
+        """Whether it can afford so many more."""
+        return self.spent + evaluations <= self.share * (total + evaluations)
+
+    def charge(self, evaluations: float, has_won: bool) -> None:
+        """Count an attempt."""
+        self.spent += evaluations
+        self.share = 0.85 if has_won else max(0.05, 0.75 * self.share)
 
 
 class Search:
@@ -38,21 +64,59 @@ class Search:
         self.rng, self.state = rng, state
         self.origin = self.home = space
         """The space as given or zoomed, and the same for the restart that found the best point."""
-        quenching, dimension = quench.loop(objective), len(space.start)
+        quenching, dimension = descents.loop(objective), len(space.start)
         affordable = 2 ** int(np.log2(min(state.evaluations_left() / 500, 2**20)))
         self.count = effort.replicas or min(_replicas_for(quenching.cost.operations), affordable)
         self.descents = Descents(Lanes(quenching, self.count, state), dimension, state)
-        self.walkers = Walkers(Lanes(burst.loop(objective), self.count // 2, state), rng, state)
         self.stretch = np.zeros(len(space.start))
         """The logarithm of each coordinate's scale over its reach."""
         self.negligible, self.quenches_astray, self.furthest = np.inf, 0, _FAR
-        self.next_cloud = _EARLY_CLOUD if len(space.start) <= evolution.MOST_DIMENSIONS else np.inf
-        """The cycle at which the next cloud is due."""
+        self.blur = 0.0
+        self.scans, self.clouds, self.cloud_points = Allowance(0.2), Allowance(0.1), 64
+
+    @cached_property
+    def walkers(self) -> Walkers:
+        """Their kernel is compiled only if the survey leaves any doubt."""
+        lanes = Lanes(burst.loop(self.objective), self.count // 2, self.state)
+        return Walkers(lanes, self.rng, self.state)
+
+    @cached_property
+    def values_at(self) -> Values:
+        """The objective without its gradient."""
+        return Values(self.objective, min(8 * self.count, max(self.count, 1024)), self.state)
+
+    def impose(self, constraints: Constraints) -> None:
+        """Search with these fines."""
+        self.objective = self.objective._replace(constraints=constraints)
+
+    def costs_at(self, points: np.ndarray) -> np.ndarray:
+        """The values at some points, with no fine for violations."""
+        objective, space = self.objective.without_fines(), self.space
+        return self.descents.value_and_grad(objective, space, points, space.scale)[0]
 
     def run(self) -> None:
-        """Restart until restarts stop finding anything lower."""
-        self._check_gradient()
-        spaces, fruitless = self._spaces(), 0
+        """Survey, and if that leaves doubt, restart until restarts stop finding anything lower."""
+        space, rng = self.space, self.rng
+        preliminaries.check_gradient(
+            self.descents, self.objective, space, rng, self.objective.unscaled
+        )
+        spaces = preliminaries.spaces(self.descents, self.objective, space, rng)
+        if self.state.target == -np.inf and self.effort.surveys:
+            self._survey(spaces)
+        self._restart(spaces)
+
+    def _survey(self, spaces: list[Space]) -> None:
+        survey = Survey(self.descents, spaces, 1, self.effort, self.rng)
+        self.space = self.origin = self.home = survey.finest
+        while survey.is_open[0]:
+            self.state.keep(survey.advance(lambda _: self.objective))
+            self.state.check()
+            self.state.close_cycle()
+        if survey.is_sure[0]:
+            raise Stop(Ending.STAGNATION)
+
+    def _restart(self, spaces: list[Space]) -> None:
+        fruitless = 0
         for restart in itertools.count():
             record, is_centred = self.state.value, restart % 2
             if restart == 4:
@@ -74,19 +138,21 @@ class Search:
         """The distinct minima that were found, best first, to full precision."""
         state = self.state
         count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
+        # Telling minima apart takes two evaluations for each pair of them.
+        count = min(count, 4 + int(np.sqrt(state.evaluations / (4 if wait_for_all else 64))))
         if self.origin is not self.home:
             self.space, self.stretch[:] = self.home.around(state.position), 0
         objective = self._scaled()
 
         def values_at(points: np.ndarray) -> np.ndarray:
-            return self._value_and_grad(points, objective.scale)[0]
+            return self.descents.value_and_grad(objective, self.space, points, objective.scale)[0]
 
         found = self.descents.polish(objective, state.candidates(count).positions, wait_for_all)
         blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
         if not self.home.has_start:
             return found.at(found.ranking()).distinct(values_at, blur)
         margin = self._near_tie()
-        near = state.nearest(self.count // 2, margin).positions
+        near = state.nearest(min(count, self.count // 2), margin).positions
         rivals = self.descents.polish(objective, np.vstack([near, state.start]), wait_for_all)
         found = ties.nearest_first(found.joined(rivals), state, values_at, margin, self.rng)
         return found.distinct(values_at, blur).at(slice(_MOST_MINIMA))
@@ -97,44 +163,29 @@ class Search:
         rounding = 1e-6 * abs(self.state.value) + 1e-20 * self.state.spread
         return max(self.descents.coarsest, negligible) + rounding
 
-    def _spaces(self) -> list[Space]:
-        """The space as given and, if it is vast, zoomed in. The likelier to pay comes first."""
-        whole, zoomed = self.origin, self.origin.zoomed(self._value_and_grad, self.rng)
-        spaces = [whole] if zoomed is None else [whole, zoomed]
-        if zoomed is not None and (whole.reach > _AS_GOOD_AS_OPEN * zoomed.reach).any():
-            spaces.reverse()
-        return [each.measured(self._value_and_grad, self.rng, self.count) for each in spaces]
-
-    def _check_gradient(self) -> None:
-        """Lanes take a slope that is NaN for 0, so one that is always 0 needs a second look."""
-        points = self.space.sample(self.rng, 16)
-        values, slopes = self._value_and_grad(points, self.space.reach)
-        points, is_finite = points.astype(slopes.dtype), np.isfinite(values)
-        is_suspect = ~slopes[is_finite].any(axis=0) & (self.space.reach > 0)
-        if is_finite.sum() < 4 or not is_suspect.any():
-            return
-        gradients = self.objective.unscaled.gradients_at(points)[is_finite]
-        for coordinate in np.flatnonzero(np.isnan(gradients).all(axis=0) & is_suspect):
-            raise ValueError(
-                f"the objective's gradient is NaN along coordinate {coordinate} wherever it was "
-                f"tried. {NAN_GRADIENTS}"
-            )
-
     def _converge(self, restart: int, is_first: bool) -> float:
         """Cycle from new starts until the best of them stays put, and return its value."""
+        known = self.state.value if restart else -np.inf
         found, size = self._scatter(is_first), _ELITE_SIZES[restart % len(_ELITE_SIZES)]
         elite = found.at(found.one_of_each_level(self.descents.resolution)[:size])
         self.state.close_cycle()
         if not len(elite.values):
             return np.inf
         self.walkers.settle(found, self._first_temperature(elite))
-        portfolio, idle = moves.Portfolio(), 0
-        while idle < min(_IDLE_CYCLES * 1.2 ** min(restart, 12), 4 + 2 * len(elite.values)):
-            record, elite = elite.values[0], self._cycle(elite, size, portfolio)
+        portfolio, idle, longest = (
+            moves.Portfolio(self.space),
+            0,
+            _IDLE_CYCLES * 1.2 ** min(restart, 12),
+        )
+        while idle < min(longest, 4 + 2 * len(elite.values)):
+            record, elite = elite.values[0], self._cycle(elite, size, portfolio, idle)
             # A gain that is tiny beside the way down to the best so far would never get there.
             hurdle = record - max(0, record - self.state.value) / 100
             idle = 0 if self._beats(elite.values[0], hurdle) else idle + 1
             self.state.close_cycle()
+            # The surroundings of the best point have been searched before.
+            if idle >= 2 and not self._differs(elite.values[0], known):
+                break
         return elite.values[0]
 
     def _scatter(self, is_first: bool) -> Minima:
@@ -149,9 +200,12 @@ class Search:
         found = Minima.joined(*(self._quench(batch, np.inf) for batch in batches))
         gap = np.sort(found.values)[len(points) // 8] - found.values.min()
         self.negligible = min(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
+        value_and_grad = partial(self.descents.value_and_grad, self.objective, self.space)
+        if not self.space.is_smooth(self.state.position, value_and_grad, self.rng):
+            self.clouds.share = 0.85
         return found
 
-    def _cycle(self, elite: Minima, size: int, portfolio: moves.Portfolio) -> Minima:
+    def _cycle(self, elite: Minima, size: int, portfolio: moves.Portfolio, idle: int) -> Minima:
         walkers, breeder = self.walkers, moves.Breeder(self.rng, self.space, elite.positions)
         hops = walkers.burst(self._scaled())
         self._level_curvatures()
@@ -160,29 +214,50 @@ class Search:
         resolution = self.descents.resolution
         walkers.land(found.at(slice(walkers.count)), resolution)
         portfolio.reward(moves.merit(found.values[walkers.count :], elite.values, resolution))
-        everyone = elite.joined(found, *self._evolved())
+        everyone = elite.joined(found)
+        everyone = everyone.joined(*self._scanned(everyone), *self._evolved())
         elite = everyone.at(everyone.one_of_each_level(resolution)[:size])
         # Half of the walkers follow the elite. The others keep to their own funnels.
         followers = np.arange(walkers.count // 2)
         walkers.move(followers, elite.at(moves.ranks(self.rng, len(elite.values), len(followers))))
+        if idle == 1:
+            best = self.state.position[None]
+            self.blur = self.descents.blur(self._scaled(), self.home, best, 8, self.rng)[0]
         return elite
 
+    def _scanned(self, found: Minima) -> list[Minima]:
+        """The minima that a scan through the best of these leads to, if one is due."""
+        state, best, before = self.state, found.values.argmin(), self.state.evaluations
+        if not self.scans.covers(lines.evaluations(self.space), before):
+            return []
+        value = found.values[best]
+        points = lines.scanned(found.positions[best], value, self.space, self.values_at, self.rng)
+        reached = self._quench_aside(points[: self.count // 2], value)
+        self.scans.charge(state.evaluations - before, self._beats(reached.values.min(), value))
+        return [reached]
+
     def _evolved(self) -> list[Minima]:
-        """The minima below a cloud, if one is due and it sets a record. Else clouds grow rarer."""
-        cycles, record = self.state.cycles, self.state.value
-        if cycles == self.next_cloud == _EARLY_CLOUD:
-            is_smooth = self.space.is_smooth(self.state.position, self._value_and_grad, self.rng)
-            self.next_cloud = _LATE_CLOUD if is_smooth else cycles
-        if cycles < self.next_cloud:
+        """The minima below a cloud, if one is due and it sets a record. Each cloud is larger."""
+        state, record, before = self.state, self.state.value, self.state.evaluations
+        dimension = len(self.stretch)
+        expected = self.cloud_points * (50 + 5 * dimension)
+        if dimension > evolution.MOST_DIMENSIONS or not self.clouds.covers(expected, before):
             return []
         strategy = evolution.EvolutionStrategy(
-            self.state.position, self.space, self.count, self.rng
+            state.position, self.space, self.cloud_points, self.rng
         )
-        points = strategy.run(partial(self.descents.evaluate, self._scaled()), record)
-        found = self._quench(points, record)
+        points = strategy.run(self.values_at, record)
+        found = self._quench_aside(np.vstack([state.position, points])[: self.count], record)
         has_won = self._beats(found.values.min(), record)
-        self.next_cloud = cycles * (1.5 if has_won else 3)
+        self.clouds.charge(state.evaluations - before, has_won)
+        self.cloud_points = min(2 * self.cloud_points, _MOST_CLOUD_POINTS, 32 * dimension)
         return [found] if has_won else []
+
+    def _quench_aside(self, points: np.ndarray, record: float) -> Minima:
+        """These are no fair sample, so they must not set the tolerance for the next cycle."""
+        tolerance, found = self.descents.tolerance, self._quench(points, record)
+        self.descents.tolerance = tolerance
+        return found
 
     def _quench(self, points: np.ndarray, record: float) -> Minima:
         found = self.descents.rank(self._scaled(), points, record)
@@ -200,10 +275,9 @@ class Search:
         while self.furthest < origin.remoteness(state.position) and not origin.has_escaped(
             state.position
         ):
-            self.furthest = 1.01 * origin.remoteness(state.position)
+            self.furthest = 1.01 * float(origin.remoteness(state.position))
             for _ in range(4):
-                further = origin.beyond(state.position, self.rng, self.count)
-                self.descents.evaluate(self._scaled(), further)
+                self.values_at(origin.beyond(state.position, self.rng, self.count))
 
     def _first_temperature(self, elite: Minima) -> float:
         """From how far apart the minima lie in value or, if they do not, from the curvature."""
@@ -216,23 +290,17 @@ class Search:
     def _level_curvatures(self) -> None:
         """Move the scales a quarter of the way to those at which all curvatures are equal."""
         stretch = self.stretch - np.log(self.walkers.stiffness() + 1e-6) / 8
-        free = stretch[self.space.reach > 0]
+        free = stretch[self.space.scale > 0]
         self.stretch = np.clip(stretch - (np.median(free) if len(free) else 0), -20, 3)
 
     def _scaled(self) -> ScaledObjective:
-        scale = self.space.reach * np.exp(self.stretch)
-        return self.objective._replace(scale=scale.astype(self.space.start.dtype))
+        return self.objective.in_units(self.space.scale * np.exp(self.stretch))
 
-    def _value_and_grad(
-        self, points: np.ndarray, scale: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        objective = self.objective._replace(scale=scale.astype(self.space.start.dtype))
-        return self.descents.value_and_grad(
-            objective, points.clip(self.space.lower, self.space.upper)
-        )
+    def _differs(self, value: float, other: float) -> bool:
+        return self._beats(value, other) or self._beats(other, value) or other == -np.inf
 
     def _beats(self, value: float, record: float) -> bool:
-        margin = max(self.descents.resolution, self.negligible, self.effort.tolerance)
+        margin = max(self.descents.resolution, self.negligible, self.blur, self.effort.tolerance)
         return bool(value < record - margin - minima.rounding(np.asarray(value)))
 
 
@@ -240,5 +308,7 @@ def _replicas_for(operations: float) -> int:
     """Enough that a cycle outweighs the Python around it, and few enough that cycles are many."""
     if operations > 2e6:
         return 16
-    count = int(np.clip(2 ** np.round(np.log2(1e6 / operations)), 64, 512))
+    count = int(
+        np.clip(2 ** np.round(np.log2(1e6 / operations)), 32 if operations > 1e5 else 64, 512)
+    )
     return count if devices.platform() == "cpu" else 16 * count

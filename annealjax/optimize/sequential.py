@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from annealjax.optimize import evolution, minima, moves, quench
+from annealjax.optimize import evolution, minima, moves, quench, slsqp
+from annealjax.optimize.constraints import Constraints
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.moves import Breeder
 from annealjax.optimize.plain import Calls, PlainFunction
@@ -30,6 +31,14 @@ class SequentialSearch:
         """The minima, best first, and the points that were drawn but not descended from."""
         self.tolerance = 0.0
 
+    def impose(self, constraints: Constraints) -> None:
+        """Search with these fines."""
+        self.calls.function = self.calls.function._replace(constraints=constraints)
+
+    def costs_at(self, points: np.ndarray) -> np.ndarray:
+        """The values at some points, with no fine for violations."""
+        return np.array([self.calls.cost(point) for point in points])
+
     def run(self) -> None:
         """Descend from new starts and from bred ones in turn, until nothing lower turns up."""
         state, fruitless, has_evolved = self.state, 0.0, False
@@ -46,6 +55,8 @@ class SequentialSearch:
             state.close_cycle()
             if self.space.has_escaped(state.position) or state.value < -1e280:
                 raise Stop(Ending.UNBOUNDED)
+            if fruitless >= self.effort.patience and self._step_integers():
+                fruitless = self.effort.patience / 2
             if fruitless >= self.effort.patience:
                 if has_evolved or not self._is_rugged() or not self._evolve():
                     is_flat = state.is_flat() and self.space.reach.any()
@@ -64,7 +75,8 @@ class SequentialSearch:
         """How much a descent that found nothing lower says. Among many minima, it says little."""
         if self._is_rugged():
             return (CONFIRMATION if is_confirmation else 1) / self.dimension**0.75
-        return CONFIRMATION if is_confirmation else 1
+        # Fines rule the choice of starts, which makes those alike.
+        return CONFIRMATION if is_confirmation and not self.calls.function.constraints else 1
 
     def _is_rugged(self) -> bool:
         return len(self.found.values) > 4
@@ -92,7 +104,7 @@ class SequentialSearch:
             return None
         breeder = Breeder(self.rng, self.space, elite.positions)
         points = breeder.space.fold(move(breeder, 8 + 4 * self.dimension))
-        gaps = abs(points[:, None] - elite.positions) - 1e-3 * self.space.reach
+        gaps = abs(points[:, None] - elite.positions) - 1e-3 * self.space.scale
         is_new, values = (gaps > 0).any(axis=2).all(axis=1), np.full(len(points), np.inf)
         values[is_new] = self.calls.values(points[is_new])
         ranked = Minima(points, values).ranking()[:_MOST_TESTED]
@@ -106,6 +118,18 @@ class SequentialSearch:
         nearest = np.nansum((ways / self.space.reach) ** 2, axis=1).argmin()
         return self.calls.value(point + ways[nearest] / 2) > value
 
+    def _step_integers(self) -> bool:
+        """Whether descents from the next whole numbers, and on in doubling steps, find any lower."""
+        record = self.state.value
+        for axis, step in itertools.product(np.flatnonzero(self.space.is_integer), (-1, 1)):
+            while True:
+                start, before = self.state.position.copy(), self.state.value
+                start[axis] += step
+                if not self._beats(self._descend(self.space.inside(start)), before):
+                    break
+                step *= 2
+        return self._beats(self.state.value, record)
+
     def _evolve(self) -> bool:
         """Whether a cloud, which passes over ripples and plateaus, leads to a new record."""
         record, count = self.state.value, 8 + int(6 * np.log(self.dimension))
@@ -114,7 +138,7 @@ class SequentialSearch:
         strategy = evolution.EvolutionStrategy(self.state.position, self.space, count, self.rng)
         points = strategy.run(self.calls.values, record, 1e4 * self.tolerance)
         start = self.state.position if self.state.value < record else points.mean(axis=0)
-        return self._beats(self._descend(start), record)
+        return self._beats(self._descend(self.space.inside(start)), record)
 
     def _descend(self, start: np.ndarray) -> float:
         """Add the minimum below a point to those found, and give its value."""
@@ -126,13 +150,15 @@ class SequentialSearch:
 
     def _quench(self, start: np.ndarray, tolerance: float, is_central: bool) -> Minima:
         space, calls = self.space, self.calls
-        units = quench.Units(space.walls, space.reach.astype(float), np.float64(tolerance))
+        if calls.function.constraints:
+            return slsqp.descended(calls, calls.function.constraints, start)
+        units = quench.Units(space.walls, space.scale.astype(float), np.float64(tolerance))
         lane: Any = quench.at_start(start.astype(float))
         for step in range(100 + 20 * self.dimension):
             value, slope = np.float64(calls.value(lane.trial)), lane.slope
             # A step that fails is dropped, so its slope is not worth the calls.
             if value < np.inf and (not step or value < lane.value):
-                slope = calls.gradient(lane.trial, value, is_central) * space.reach
+                slope = calls.gradient(lane.trial, value, is_central) * space.scale
             slope = np.where(np.isfinite(slope), slope, 0)
             # Among many minima, one that is far above the record need not be found exactly.
             slack = 1e-3 * (value - self.state.value) if self._is_rugged() else 0

@@ -12,6 +12,7 @@ Rng = np.random.Generator
 # A positive range wider than this ratio is also sampled by its logarithm.
 _WIDE_RATIO = 100
 _MEASUREMENTS = 8
+_FEW_INTEGERS = 16
 # A box this many times wider than the lengths that matter is also searched as if it had no walls.
 _VAST = 1e4
 _MOST_RADII, _POINTS_AT_A_RADIUS = 48, 16
@@ -23,11 +24,18 @@ ValueAndGrad = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
 class Space:
     """A box whose sides may be open. Open coordinates are searched around the start."""
 
-    def __init__(self, walls: Walls | None, start: np.ndarray, has_start: bool) -> None:
+    def __init__(
+        self,
+        walls: Walls | None,
+        start: np.ndarray,
+        has_start: bool,
+        is_integer: np.ndarray | bool = False,
+    ) -> None:
         """Unless `has_start`, the start is only the point of the box that is nearest to 0."""
         everywhere = np.full_like(start, np.inf)
         self.lower, self.upper = map(np.asarray, walls or (-everywhere, everywhere))
-        self.walls = walls
+        self.walls, self.is_integer = walls, np.broadcast_to(is_integer, start.shape)
+        self._has_integers = self.is_integer.any()
         self.start, self.has_start, width = start, has_start, self.upper - self.lower
         self.is_open, self.is_zoomed = np.isinf(width), False
         self.is_wide = (self.lower > 0) & (self.upper > _WIDE_RATIO * self.lower) & ~self.is_open
@@ -36,6 +44,17 @@ class Space:
         """Where the start suggests the coordinate's units."""
         self.reach = np.where(self.is_open, np.where(self.is_hinted, self.nearby, 1), width)
         """The extent of each coordinate."""
+        self.reach[self.is_open & self.is_integer] += _FEW_INTEGERS
+
+    @property
+    def scale(self) -> np.ndarray:
+        """The reach of the coordinates along which a lane can slide, and 0 for the others."""
+        return np.where(self.is_integer, 0, self.reach)
+
+    def magnitudes(self, points: np.ndarray) -> np.ndarray:
+        """For each coordinate of some points, the length beside which a change is small or not."""
+        least = np.minimum(1e-3 * self.reach, 1)
+        return np.maximum(abs(points).clip(least, self.reach), 1e-4 * abs(points))
 
     def zoomed(self, value_and_grad: ValueAndGrad, rng: Rng) -> "Space | None":
         """The space with vast sides taken as open, if it has any.
@@ -52,6 +71,7 @@ class Space:
         values, _ = value_and_grad(self.fold(self.start + offsets), self.reach)
         hint = np.where(self.is_hinted, self.nearby, 0 if values.argmin() else 1)
         reach = np.maximum(4 * radii[values.argmin()], hint).astype(widths.dtype)
+        reach = reach + _FEW_INTEGERS * self.is_integer.astype(reach.dtype)
         is_vast = widths > _VAST * reach
         if not is_vast.any():
             return None
@@ -76,7 +96,7 @@ class Space:
         if not self.is_open.any():
             return self
         is_numb = _is_numb(*around_start(self.reach)) & (self.reach < 1)
-        unknown = self.is_open & (is_numb | ~self.is_hinted)
+        unknown = self.is_open & ~self.is_integer & (is_numb | ~self.is_hinted)
         reach = np.where(unknown, 1, self.reach)
         for _ in range(_MEASUREMENTS if unknown.any() else 0):
             change = np.median(abs(np.diff(around_start(reach)[1], axis=0)), axis=0)
@@ -122,17 +142,24 @@ class Space:
     def fold(self, points: np.ndarray) -> np.ndarray:
         """The points, mirrored into the box. Clipping would pile them up on its walls."""
         points = np.maximum(points, 2 * self.lower - points)
-        return np.minimum(points, 2 * self.upper - points).clip(self.lower, self.upper)
+        return self.inside(np.minimum(points, 2 * self.upper - points))
+
+    def inside(self, points: np.ndarray) -> np.ndarray:
+        """The nearest points at which the function may be evaluated."""
+        points = points.clip(self.lower, self.upper).astype(self.start.dtype, copy=False)
+        return (
+            np.where(self.is_integer, points.round() + 0, points) if self._has_integers else points
+        )
 
     def has_escaped(self, point: np.ndarray) -> bool:
         """Whether a point is so far out that only an endless descent can have led there."""
         return bool(self.remoteness(point) > 1e20)
 
-    def remoteness(self, point: np.ndarray) -> float:
-        """How many reaches a point is from the start, towards sides that have no wall."""
-        way = point - self.start
+    def remoteness(self, points: np.ndarray) -> np.ndarray:
+        """How many reaches each point is from the start, towards sides that have no wall."""
+        way = points - self.start
         is_endless = np.isinf(np.where(way > 0, self.upper, self.lower))
-        return float((abs(way[is_endless]) / self.reach[is_endless]).max(initial=0))
+        return (abs(way) / self.reach).max(axis=-1, where=is_endless, initial=0)
 
     def beyond(self, point: np.ndarray, rng: Rng, count: int) -> np.ndarray:
         """Points that go on from one that is far out, up to a thousand times as far."""

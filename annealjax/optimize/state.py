@@ -2,7 +2,8 @@
 
 import enum
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -20,24 +21,29 @@ class Effort(NamedTuple):
 
     replicas: int | None
     patience: float
-    """How many restarts in a row may find nothing lower."""
+    """How many descents must reach the best value, or how many restarts find nothing lower."""
     tolerance: float
     """Gains up to this do not count."""
+    surveys: bool = True
+    """Whether to see first if independent descents settle the matter."""
 
 
 class Limits(NamedTuple):
     """What ends a search before it stagnates."""
 
-    target: float
+    started: float
+    """By `time.perf_counter`."""
     seconds: float
-    evaluations: float
+    target: float = -np.inf
+    evaluations: float = np.inf
+    cycles: float = np.inf
 
 
 class Ending(enum.Enum):
     """Why a search ended. A member's place in this list is the result's `status`."""
 
     TARGET = "the target was reached"
-    STAGNATION = "stagnation: further restarts found nothing lower"
+    STAGNATION = "stagnation: further starts found nothing lower"
     TIME = "max_time ran out"
     ITERATIONS = "maxiter was reached"
     CALLBACK = "the callback asked to stop"
@@ -46,6 +52,15 @@ class Ending(enum.Enum):
     UNBOUNDED = "the descent goes on without limit, in value or along a coordinate; give bounds"
     FLAT = "the objective had one value wherever it was tried; give narrower bounds, or a start"
     EVALUATIONS = "maxfev was reached"
+    INFEASIBLE = "no point was found that meets the constraints"
+
+
+class Solution(NamedTuple):
+    """Why a search ended, and its minima, best first."""
+
+    ending: Ending
+    found: Minima
+    is_feasible: bool = True
 
 
 class Stop(Exception):
@@ -62,17 +77,17 @@ class SearchState:
         self,
         start: np.ndarray,
         limits: Limits,
-        started: float,
         after_cycle: Callable[["SearchState"], None],
     ) -> None:
         self.start, self.position, self.value, self._highest = start, start, np.inf, -np.inf
         self.target, self.after_cycle = limits.target, after_cycle
-        self.deadline = started + limits.seconds
-        self._last_moment = started + 1.1 * limits.seconds
-        self._most_evaluations, self._searching_share = limits.evaluations, 0.9
-        self.cycles = self.evaluations = self.gradients = 0
+        self._limits, self._most_evaluations = limits, np.inf
+        self._allow(0.97, 0.9)
+        self.cycles = self.evaluations = self.without_gradients = 0
         self._kept: list[Minima] = []
         self._room = _MOST_KEPT
+        self.objection: Callable[[SearchState], None] = lambda _: None
+        """Like `after_cycle`, it may raise `Stop`."""
 
     def ending(self) -> Ending | None:
         """Whether the target is reached or the time is up."""
@@ -91,16 +106,44 @@ class SearchState:
 
     def evaluations_left(self) -> float:
         """How many more `maxfev` allows."""
-        return np.ceil(self._searching_share * self._most_evaluations) - self.evaluations
+        return self._most_evaluations - self.evaluations
 
     def allow_polishing(self) -> None:
-        """Polishing may take a tenth more time, and the last tenth of the evaluations."""
-        self.deadline, self._searching_share = self._last_moment, 1.0
+        """Polishing has the last twentieth of the time, and the last tenth of the evaluations."""
+        self._allow(1.02, 1.0)
+
+    @contextmanager
+    def one_more_evaluation(self) -> Iterator[None]:
+        """For the one that was kept out of the limit."""
+        self._most_evaluations = self.evaluations + 1
+        yield
+        self._allow(0.97, 0.9)
+
+    def is_spent(self) -> bool:
+        """Whether a limit leaves no room for another search."""
+        return self.is_late() or self.evaluations_left() < 100
+
+    def begin_with(self, found: Minima) -> None:
+        """Take over the best point of an earlier search."""
+        self.position, self.value = found.positions[0], found.values[0]
+
+    def _allow(self, time_share: float, evaluation_share: float) -> None:
+        self.deadline = self._limits.started + time_share * self._limits.seconds
+        self._most_evaluations = np.ceil(evaluation_share * self._limits.evaluations)
+
+    def forget(self) -> None:
+        """Drop what was found, since values are about to mean something else."""
+        self.value, self._highest, self._kept = np.inf, -np.inf, []
+        self.objection = lambda _: None
+        self._allow(0.97, 0.9)
 
     def close_cycle(self) -> None:
         """Count a cycle, and let the caller see it."""
         self.cycles += 1
         self.after_cycle(self)
+        if self.cycles >= self._limits.cycles:
+            raise Stop(Ending.ITERATIONS)
+        self.objection(self)
 
     def note_range(self, values: np.ndarray) -> None:
         """Remember the highest finite value."""
@@ -130,16 +173,17 @@ class SearchState:
 
     def candidates(self, count: int) -> Minima:
         """The best point, and then the lowest others that do not plainly repeat each other."""
-        return self._all().varied(count)
+        return self.everything().varied(count)
 
     def nearest(self, count: int, margin: float) -> Minima:
         """Of the candidates within a margin of the best, the nearest to the start, but no twins."""
-        near = self._all()
+        near = self.everything()
         near = near.at(near.values <= self.value + margin)
         distances = near.distances_from(self.start)
         _, firsts = np.unique(np.round(50 * np.log(distances)), return_index=True)
         return near.at(firsts[:count])
 
-    def _all(self) -> Minima:
+    def everything(self) -> Minima:
+        """The best point, and all the candidates."""
         best = Minima(self.position[None], np.array([self.value], self.position.dtype))
         return Minima.joined(best, *self._kept)

@@ -14,7 +14,7 @@ from jax import Array
 
 from annealjax import jaxprs, tracing
 from annealjax.loops import cells, jitted
-from annealjax.problem import indices, precomputing, varying
+from annealjax.problem import each, indices, precomputing, varying
 from annealjax.problem.positions import Layout
 from annealjax.problem.varying import Clock
 
@@ -50,6 +50,8 @@ class Objective(eqx.Module):
         """Trace `fun(x, *args)`."""
         if not callable(fun):
             raise TypeError(f"fun must be a function, got {fun!r}")
+        if each.arrays_in(args):
+            raise TypeError("only minimize takes an Each; map anneal over data with jax.vmap")
         data, fixed = split_arguments(args, layout.dtype)
         clock = varying.example_clock() if varying.found_in(args) else None
         position = jax.ShapeDtypeStruct((layout.dimension,), layout.dtype)
@@ -62,7 +64,7 @@ class Objective(eqx.Module):
         function = tracing.trace("the objective", partial(value, False), *examples)
         indices.check("the objective", function, examples)
         # Custom rules are part of what the objective means, so they are traced with it.
-        names = {each.primitive.name for each in jaxprs.equations(function.program.jaxpr)}
+        names = {x.primitive.name for x in jaxprs.equations(function.program.jaxpr)}
         includes_gradient = function.has_custom_derivatives or not names.isdisjoint(_DOUBTFUL)
         if includes_gradient:
             function = _with_gradient(partial(value, False), examples)
