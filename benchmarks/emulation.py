@@ -155,15 +155,24 @@ def _launch(
 
 
 @contextmanager
-def emulating(layout: Layout | str | None = "chosen", card: Card = H100) -> Iterator[None]:
-    """Treat CPU devices as cards. The layout may be fixed, with None for the unrolled kernel."""
+def with_layout(layout: Layout | str | None) -> Iterator[None]:
+    """Fix the layout, unless it is "chosen". None is the unrolled kernel."""
     with ExitStack() as stack:
-        stack.enter_context(mock.patch.object(gpu, "card_of", lambda _: card))
-        stack.enter_context(mock.patch.object(launch, "launch", _launch))
-        stack.enter_context(mock.patch.object(gpu.ptx, "libdevice", lambda: Path(os.devnull)))
         if layout != "chosen":
             stack.enter_context(mock.patch.object(GpuCompiler, "choose", lambda *_: layout))
         # What was compiled for one layout would be found again for the next.
         stack.callback(cache.clear)
         cache.clear()
+        yield
+
+
+@contextmanager
+def emulating(layout: Layout | str | None = "chosen", card: Card = H100) -> Iterator[None]:
+    """Treat CPU devices as cards, with the layout as for `with_layout`."""
+    with (
+        mock.patch.object(gpu, "card_of", lambda _: card),
+        mock.patch.object(launch, "launch", _launch),
+        mock.patch.object(gpu.ptx, "libdevice", lambda: Path(os.devnull)),
+        with_layout(layout),
+    ):
         yield

@@ -13,7 +13,10 @@ from annealjax.compiler.llvm.gpu.layout import Layout
 from annealjax.loops import cpu
 from annealjax.loops.job import Job
 from annealjax.loops.loop import Body, Loop, Operands
-from benchmarks.emulation import emulating
+from benchmarks.emulation import emulating, with_layout
+
+ON_A_CARD = jax.default_backend() == "gpu"
+on_gpu = with_layout if ON_A_CARD else emulating
 
 
 def operands_of(function, *arrays):
@@ -35,10 +38,10 @@ def loop_of(function, *arrays):
 FORMS = {
     "unrolled": lambda: on_cpu(rolled=False),
     "rolled": lambda: on_cpu(rolled=True),
-    "GPU thread": lambda: emulating(None),
-    "GPU rolled": lambda: emulating(Layout(1, in_shared=False)),
-    "GPU team": lambda: emulating(Layout(8, in_shared=True)),
-    "GPU block": lambda: emulating(Layout(64, in_shared=False)),
+    "GPU thread": lambda: on_gpu(None),
+    "GPU rolled": lambda: on_gpu(Layout(1, in_shared=False)),
+    "GPU team": lambda: on_gpu(Layout(8, in_shared=True)),
+    "GPU block": lambda: on_gpu(Layout(64, in_shared=False)),
 }
 
 

@@ -1,4 +1,4 @@
-"""The GPU kernel: its own IR run on CPU threads, and its PTX assembled. None of it needs a card."""
+"""The GPU kernel: on a card if there is one, and else its own IR on CPU threads."""
 
 import functools
 import re
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from kernels import FORMS, fused
+from kernels import FORMS, fused, on_gpu
 
 import annealjax as aj
 from annealjax import devices
@@ -19,7 +19,7 @@ from annealjax.compiler.llvm.gpu.layout import Layout, Memory
 from annealjax.compiler.lower.primitives import elementwise
 from annealjax.loops import cache, choice, gpu, gpu_trial
 from benchmarks import assembly, gpu_code
-from benchmarks.emulation import H100, T4, emulating
+from benchmarks.emulation import H100, T4
 from benchmarks.workloads import LARGER_WORKLOADS, WORKLOADS
 
 START = np.float32([2, -1, 0.5])
@@ -27,9 +27,7 @@ RECORD = {"trace": ["position", "diverged", "step"], "every": 4, "tail_mean": 3,
 ANNEALERS = dict(gpu_code.annealers(["A4"]))
 KSA = ANNEALERS["ksa"]
 GPU_FORMS = [form for form in FORMS if "GPU" in form]
-ON_A_CARD = jax.default_backend() == "gpu"
 
-pytestmark = pytest.mark.skipif(ON_A_CARD, reason="on a card, run make gpu-check")
 needs_assembler = pytest.mark.skipif(not assembly.tool("ptxas"), reason="ptxas is for Linux only")
 
 
@@ -115,7 +113,7 @@ def test_the_other_entry_points_run_on_the_kernel(tmp_path, monkeypatch):
     expected = results()
     monkeypatch.setattr(gpu, "take_chunk", lambda *given: launches.append(1) or take(*given))
     monkeypatch.setattr(gpu_trial, "failure", lambda _: None)
-    with emulating(None):
+    with on_gpu(None):
         launches.append(1)
         np.testing.assert_allclose(results(), expected, rtol=1e-4)
     assert len(launches) > 6
@@ -153,7 +151,7 @@ def new_card(tmp_path, monkeypatch):
         gpu_trial.failure.cache_clear()
         return choice.choose("auto", gpu_code.loop_of(fun, start, KSA), 4096)
 
-    with emulating():
+    with on_gpu("chosen"):
         yield choose
     gpu_trial.failure.cache_clear()
 
