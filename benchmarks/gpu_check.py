@@ -87,6 +87,9 @@ def check_short_paths(replicas: int, larger_replicas: int) -> bool:
         partial(_short_path, each.name, each, each.annealer(), replicas=larger_replicas)
         for each in WORKLOADS[1:] + LARGER_WORKLOADS
     ]
+    training = Workload("minibatches", aj.objectives.network, np.zeros(64, np.float32), 0, 0.02)
+    batches = {"args": (aj.Minibatch(aj.objectives.spirals(), 16),), "replicas": larger_replicas}
+    rows.append(partial(_short_path, training.name, training, training.annealer(), **batches))
     return in_parallel(["10 steps against scan", "median gap", "within 1e-4"], rows)
 
 
