@@ -32,7 +32,7 @@ lint: $(VENV)/.extra-lint
 docs: $(VENV)/.extra-docs
 	$(BIN)/python -m mkdocs build --strict
 
-bench: $(VENV)/.extra-bench
+bench: $(VENV)/.extra-bench $(if $(filter race first_search,$(BENCHMARK)),$(VENV)/.extra-rivals)
 	$(BIN)/python -m benchmarks.$(BENCHMARK)
 
 # A machine with a card also needs CUDA's libraries.

@@ -93,6 +93,7 @@ def measure(problem: Problem) -> tuple[float | None, list[str]]:
     return ratio if all(solved) else None, [problem.name, *cells, f"{ratio:.2f}"]
 
 
+@timing.published("evaluations")
 def main() -> None:
     """Print the table."""
     ratios, rows = zip(*map(measure, PROBLEMS), strict=True)

@@ -1,18 +1,17 @@
 """A script's one call of `aj.minimize` beside the best rival's, with compiling counted for both."""
 
 import math
-import statistics
 import sys
 import tempfile
 import time
+from functools import partial
 
 import jax
 import numpy as np
 
 import annealjax as aj
-from benchmarks import timing
+from benchmarks import rivals, timing
 from benchmarks.problems import HELD_OUT, TUNING
-from benchmarks.rivals import RIVALS, Course, time_to_target
 
 _PROBLEMS = TUNING | HELD_OUT
 _SEEDS, _LIMITS = range(3), (0.15, 0.7, 4.0)
@@ -36,23 +35,18 @@ def ours(name: str) -> np.ndarray:
     return np.median(times, axis=0)
 
 
-def rival_median(name: str, rival: str, limit: float) -> float:
-    """Each seed compiles the objective anew, but in a process where JAX is warm."""
-    times: list[float] = []
-    while len(times) < len(_SEEDS) and times.count(math.inf) <= len(_SEEDS) // 2:
-        course, started = Course(_PROBLEMS[name]), time.perf_counter()
-        is_solved = time_to_target(RIVALS[rival], course, len(times), limit) < math.inf
-        times.append(time.perf_counter() - started if is_solved else math.inf)
-    return statistics.median(times)
-
-
 def best_rival(name: str) -> tuple[float, str]:
-    """The limit grows until some rival solves the problem, which spares waiting for the others."""
-    for limit in _LIMITS:
-        best = min((rival_median(name, rival, limit), rival) for rival in RIVALS)
-        if best[0] < math.inf:
-            return best
-    return math.inf, "none"
+    """Each seed compiles the objective anew, but in a process where JAX is warm."""
+
+    def seconds(rival: rivals.Rival, limit: float, seed: int) -> float:
+        course, started = rivals.Course(_PROBLEMS[name]), time.perf_counter()
+        is_solved = rivals.time_to_target(rival, course, seed, limit) < math.inf
+        return time.perf_counter() - started if is_solved else math.inf
+
+    def median(rival: rivals.Rival, limit: float) -> float:
+        return rivals.median_of(len(_SEEDS), partial(seconds, rival, limit))
+
+    return rivals.fastest(_PROBLEMS[name], median, _LIMITS)
 
 
 @timing.published("first_search")

@@ -108,6 +108,7 @@ TUNING = {
     "staircase-30, rotated": rotated(staircase, 30),
     "Rosenbrock-100": plain(objectives.rosenbrock, 100),
     "Lennard-Jones-13": cluster(objectives.lennard_jones, 13),
+    "Lennard-Jones-19": cluster(objectives.lennard_jones, 19),
     "Lennard-Jones-38": cluster(objectives.lennard_jones, 38),
     "Thomson-32": cluster(objectives.thomson, 32),
     "three waves": fit(

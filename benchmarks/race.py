@@ -1,96 +1,75 @@
 """`aj.minimize` against other global optimisers: the median time to each problem's target."""
 
 import math
+import statistics
 import sys
-from typing import NamedTuple
 
 import jax
 import numpy as np
 
 import annealjax as aj
+from benchmarks import rivals, timing
 from benchmarks.problems import HELD_OUT, TUNING, Problem
-from benchmarks.rivals import RIVALS, Course, Rival, time_to_target
-from benchmarks.timing import Stopwatch, print_table
 
-SEEDS, LIMIT = 5, 10.0
-
-
-class Times(NamedTuple):
-    """Seconds on one problem. A median is infinite if most seeds missed the target."""
-
-    ours: float
-    with_tracing: float
-    first_call: float
-    rivals: dict[str, float]
-
-    @property
-    def best_rival(self) -> float:
-        """The time to beat."""
-        return min(self.rivals.values())
+SEEDS, LIMITS = 5, (0.1, 1.0, 10.0)
 
 
 def our_times(problem: Problem, seed: int) -> tuple[float, float]:
     """Seconds without and with the tracing of the objective, which every call repeats."""
-    with Stopwatch() as stopwatch:
+    with timing.Stopwatch() as stopwatch:
         result = aj.minimize(
-            problem.fun, problem.bounds, rng=seed, target=problem.target, max_time=LIMIT
+            problem.fun, problem.bounds, rng=seed, target=problem.target, max_time=LIMITS[-1]
         )
         times = stopwatch.running, stopwatch.wall
     with jax.enable_x64(True):
         return times if problem.fun(result.x) <= problem.target else (np.inf, np.inf)
 
 
-def rival_median(rival: Rival, course: Course) -> float:
-    """The median over the seeds, which is settled once most have failed."""
-    time_to_target(rival, course, SEEDS, 0.02)
-    times: list[float] = []
-    while len(times) < SEEDS and times.count(np.inf) <= SEEDS // 2:
-        times.append(time_to_target(rival, course, len(times), LIMIT))
-    return float(np.median(times)) if len(times) == SEEDS else np.inf
+def our_medians(problem: Problem) -> np.ndarray:
+    """The same over the seeds, after a longer search that compiles every kernel."""
+    aj.minimize(problem.fun, problem.bounds, rng=SEEDS, target=-1e300, maxiter=20)
+    return np.median([our_times(problem, seed) for seed in range(SEEDS)], axis=0)
 
 
-def measure_ours(problem: Problem) -> tuple[float, float, float]:
-    """Our two medians, and the time of a first call that stops at once."""
-    with Stopwatch() as stopwatch:
-        aj.minimize(problem.fun, problem.bounds, rng=SEEDS, max_time=1e-3)
-        first_call = stopwatch.wall
-    alone, with_tracing = np.median([our_times(problem, seed) for seed in range(SEEDS)], axis=0)
-    return alone, with_tracing, first_call
+def best_rival(problem: Problem) -> tuple[float, str]:
+    """The lowest median, and whose it is."""
+    course = rivals.Course(problem)
 
+    def median(rival: rivals.Rival, limit: float) -> float:
+        rivals.time_to_target(rival, course, SEEDS, 0.01)
+        return rivals.median_of(SEEDS, lambda i: rivals.time_to_target(rival, course, i, limit))
 
-def measure_rivals(problem: Problem) -> dict[str, float]:
-    """Each rival's median."""
-    course = Course(problem)
-    return {name: rival_median(rival, course) for name, rival in RIVALS.items()}
+    return rivals.fastest(problem, median, LIMITS)
 
 
 def _shown(seconds: float) -> str:
     return "–" if math.isinf(seconds) else f"{1e3 * seconds:,.{int(seconds < 0.01)}f}"
 
 
-def report(title: str, results: dict[str, Times]) -> None:
+def report(title: str, problems: dict[str, Problem]) -> None:
     """A table in milliseconds, and the mean lead where both we and some rival solve."""
-    rows = [
-        [name, *map(_shown, [*times[:3], *times.rivals.values()])]
-        for name, times in results.items()
-    ]
-    print_table([title, "`minimize`", "with tracing", "compiling", *RIVALS], rows)
-    shared = [times for times in results.values() if math.isfinite(times.best_rival + times.ours)]
-    leads = np.exp(np.mean([np.log(each.best_rival / np.array(each[:2])) for each in shared], 0))
-    print(f"{leads[0]:.1f}× ({leads[1]:.1f}× with tracing) on {len(shared)} problems\n")
+    timing.print_header([f"{title}, ms", "`minimize`", "with tracing", "best rival", "", "lead"])
+    leads = []
+    for name, problem in problems.items():
+        ours, (theirs, rival) = our_medians(problem), best_rival(problem)
+        is_shared = math.isfinite(theirs + ours[0])
+        leads += [theirs / ours] * is_shared
+        lead = f"{theirs / ours[0]:.1f}×" * is_shared
+        timing.print_row([name, *map(_shown, [*ours, theirs]), rival, lead])
+    alone, traced = map(statistics.geometric_mean, zip(*leads or [[np.nan] * 2], strict=True))
+    print(
+        f"\nThe lead in geometric mean, over the {len(leads)} problems that both sides solve: "
+        f"**{alone:.1f}×**, or {traced:.1f}× with tracing.\n"
+    )
 
 
+@timing.published("race")
 def main() -> None:
     """Race on every problem, or on those whose names contain one of the arguments."""
-    print(f"JAX {jax.__version__}")
-    words = sys.argv[1:] or [""]
-    chosen = {n: p for n, p in (TUNING | HELD_OUT).items() if any(word in n for word in words)}
-    ours = {name: measure_ours(problem) for name, problem in chosen.items()}
-    print("Now the rivals, who take up to 10 s for each seed.", file=sys.stderr, flush=True)
-    results = {name: Times(*ours[name], measure_rivals(chosen[name])) for name in chosen}
     for title, group in {"tuned on": TUNING, "held out": HELD_OUT}.items():
-        if group.keys() & results:
-            report(title, {name: results[name] for name in group if name in results})
+        chosen = {n: p for n, p in group.items() if any(x in n for x in sys.argv[1:] or [""])}
+        if chosen:
+            report(title, chosen)
 
 
 if __name__ == "__main__":

@@ -1,16 +1,21 @@
 """Other global optimisers, each with compiled float64 gradients or batches, and restarts."""
 
 import contextlib
+import functools
 import itertools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
+import anneal
 import cma
 import jax
 import numpy as np
+from fcmaes import cmaescpp
 from scipy import optimize
 
+from annealjax import objectives
 from benchmarks.problems import Problem
 from benchmarks.timing import Stopwatch
 
@@ -39,6 +44,8 @@ class Course:
 
         self._value, self._both, self._batch = map(jax.jit, (fun, both, jax.vmap(fun)))
         self.stopwatch, self.limit, self.solved = Stopwatch(), np.inf, False
+        self.seconds = 0.0
+        """At the last evaluation."""
 
     def value(self, x: np.ndarray) -> float:
         """The objective at one point."""
@@ -65,7 +72,8 @@ class Course:
 
     def _seen(self, value: float) -> float:
         self.solved = value <= self.problem.target
-        if self.solved or self.stopwatch.running > self.limit:
+        self.seconds = self.stopwatch.running
+        if self.solved or self.seconds > self.limit:
             raise Finished
         return value
 
@@ -124,14 +132,82 @@ def ipop_cma_es(course: Course, rng: np.random.Generator, restart: int) -> None:
     course.polish(strategy.result.xbest)
 
 
+def native_cma_es(course: Course, rng: np.random.Generator, restart: int) -> None:
+    """The same by fcmaes, which is written in C++."""
+    start, size = course.start(rng), 31 * 2 ** min(restart, 6)
+    strategy = cmaescpp.ACMA_C(
+        len(start),
+        course.box,
+        start,
+        popsize=size,
+        max_evaluations=10**8,
+        rg=rng,
+        stop_hist=1e-4 * min(1, abs(course.problem.target)),
+    )
+    while (points := strategy.ask()) is not None:
+        values = course.batch(points)
+        start = points[values.argmin()]
+        if strategy.tell(values):
+            break
+    course.polish(start)
+
+
+def cluster_search(course: Course, rng: np.random.Generator, _restart: int) -> None:
+    """The anneal package's search for clusters of atoms, with its recommended settings."""
+    # It asks for the value and the gradient apart, and swallows exceptions from both.
+    both = functools.lru_cache(1)(lambda x: course.value_and_gradient(np.frombuffer(x)))
+    ended: list[Finished] = []
+
+    def part(index: int, x: np.ndarray) -> Any:
+        if not ended:
+            try:
+                return both(x.tobytes())[index]
+            except Finished as finished:
+                ended.append(finished)
+        return (0.0, 0 * x)[index]
+
+    atoms, seed = len(course.box.lb) // 3, int(rng.integers(2**31))
+    anneal.cluster_search(partial(part, 0), partial(part, 1), atoms, 400_000, seed)
+    if ended:
+        raise ended[0]
+
+
 Rival = Callable[[Course, np.random.Generator, int], None]
 RIVALS: dict[str, Rival] = {
     "dual_annealing": dual_annealing,
     "basinhopping": basinhopping,
     "differential_evolution": differential_evolution,
     "L-BFGS-B": multistart,
-    "IPOP-CMA-ES": ipop_cma_es,
+    "pycma": ipop_cma_es,
+    "fcmaes": native_cma_es,
 }
+
+
+def rivals_for(problem: Problem) -> dict[str, Rival]:
+    """Those that can take a problem."""
+    has_atoms = problem.fun is objectives.lennard_jones
+    return RIVALS | ({"cluster_search": cluster_search} if has_atoms else {})
+
+
+def fastest(
+    problem: Problem, median: Callable[[Rival, float], float], limits: Sequence[float]
+) -> tuple[float, str]:
+    """The best median time, and whose it is. The limit grows until some rival meets it."""
+    for limit in limits:
+        best = np.inf, "none"
+        for name, rival in rivals_for(problem).items():
+            best = min(best, (median(rival, min(limit, best[0])), name), key=lambda x: x[0])
+        if best[0] < np.inf:
+            break
+    return best
+
+
+def median_of(seeds: int, seconds: Callable[[int], float]) -> float:
+    """The median over some seeds, which is settled once most have failed."""
+    times: list[float] = []
+    while len(times) < seeds and times.count(np.inf) <= seeds // 2:
+        times.append(seconds(len(times)))
+    return float(np.median(times)) if len(times) == seeds else np.inf
 
 
 def time_to_target(rival: Rival, course: Course, seed: int, limit: float) -> float:
@@ -142,4 +218,4 @@ def time_to_target(rival: Rival, course: Course, seed: int, limit: float) -> flo
         with contextlib.suppress(Finished):
             for restart in itertools.count():
                 rival(course, rng, restart)
-        return course.stopwatch.running if course.solved else np.inf
+        return course.seconds if course.solved else np.inf

@@ -9,7 +9,7 @@ from functools import cache
 from annealjax import quotas
 
 # Handing a task to a thread takes about as long as this many vector operations.
-_SMALLEST_TASK = 10**6
+_SMALLEST_TASK = 500_000
 
 
 def count() -> int:

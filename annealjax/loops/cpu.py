@@ -56,6 +56,8 @@ class BoundKernel:
     def __init__(self, compiled: Compiled, lanes: int, cells: int) -> None:
         self._loop, step, groups = compiled
         self._width, self._binding = step.width, Binding(step, -(-lanes // step.width), cells)
+        vectors = step.width * self._loop.signature.widest_state / processor.host().vector_bytes
+        self._tile_operations = max(1, vectors) * self._loop.cost.operations
         self._groups = (
             cpu_groups.Rounds(self._loop, groups, self._binding, lanes) if groups else None
         )
@@ -76,7 +78,7 @@ class BoundKernel:
             take(rows)
 
     def _on_all_cores(self, slots: bytes, count: int, rows: range) -> None:
-        tasks = cores.tasks(count, len(rows) * self._loop.cost.operations)
+        tasks = cores.tasks(count, len(rows) * self._tile_operations)
         cores.share(partial(self._binding.run, rows, slots), tasks)
 
 

@@ -11,7 +11,7 @@ from annealjax.objectives.benchmark import Benchmark, Minimum
 
 # The lowest known energies, by number of particles.
 _LENNARD_JONES = {2: -1.0, 3: -3.0, 4: -6.0, 7: -16.505384, 13: -44.326801}
-_LENNARD_JONES |= {38: -173.928427, 55: -279.248470}
+_LENNARD_JONES |= {19: -72.659782, 38: -173.928427, 55: -279.248470}
 _THOMSON = {2: 0.5, 3: math.sqrt(3), 12: 49.165253, 32: 412.261275, 100: 4448.350634}
 
 

@@ -15,19 +15,21 @@ from annealjax.optimize.space import Rng, Space
 MOST_DIMENSIONS = 256
 """Beyond this, the shape's matrix costs more than the cloud is worth."""
 
-_IDLE_DRAWS = 40
+_IDLE_DRAWS = 60
 
 
 class EvolutionStrategy:
-    """It starts around a point, about as wide as the space."""
+    """It starts around a point, with a standard deviation of `width` times the space's reach."""
 
-    def __init__(self, centre: np.ndarray, space: Space, count: int, rng: Rng) -> None:
+    def __init__(
+        self, centre: np.ndarray, space: Space, count: int, width: float, rng: Rng
+    ) -> None:
         self.space, self.rng, dimension = space, rng, len(centre)
-        self.centre, self.shape = centre.astype(float), np.diag(space.reach.astype(float) / 4)
+        self.centre, self.shape = centre.astype(float), np.diag(width * space.reach.astype(float))
         self.size = count, dimension
         weights = np.log((count + 1) / 2 / np.arange(1, count + 1))
-        self.weights = weights / abs(
-            np.where(weights > 0, weights[weights > 0].sum(), weights[weights < 0].sum())
+        self.weights = weights / np.where(
+            weights > 0, *(x.clip(0).sum() for x in (weights, -weights))
         )
         """By rank. Those of the better half add up to 1, and those of the worse to -1."""
         self.better = self.weights[self.weights > 0]
@@ -37,7 +39,7 @@ class EvolutionStrategy:
         """The recent moves together: a standard normal, if they are no better than chance."""
         self.forgetting = (self.voters + 2) / (dimension + self.voters + 5)
         self.damping = self.forgetting + max(1, 2 * np.sqrt(self.voters / (dimension + 1)) - 1)
-        self.reshaping = min(0.3, P["resh"] * self.voters / ((dimension + 2) ** 2 + self.voters))
+        self.reshaping = min(0.3, 0.6 * self.voters / ((dimension + 2) ** 2 + self.voters))
 
     def run(
         self, values_at: Callable[[np.ndarray], np.ndarray], record: float, tolerance: float = 0.0
@@ -54,7 +56,7 @@ class EvolutionStrategy:
             idle = 0 if middle < lowest_middle else idle + 1
             lowest_middle = min(middle, lowest_middle)
             is_trapped = middle - lowest < max((lowest - record) / 100, tolerance)
-            if is_trapped or idle == P["idle"] or self.space.has_escaped(self.centre):
+            if is_trapped or idle == _IDLE_DRAWS or self.space.has_escaped(self.centre):
                 break
         return points
 
@@ -71,6 +73,3 @@ class EvolutionStrategy:
         self.path = kept * self.path + np.sqrt((1 - kept**2) * self.voters) * move
         agreement = np.linalg.norm(self.path) / np.sqrt(len(move) - 0.5)
         return np.exp(self.forgetting / self.damping * (agreement - 1))
-
-
-P = {"resh": 1.0, "idle": 40}

@@ -73,7 +73,8 @@ def advanced(units: Units, first: Any, lane: Quench, value: Any, slope: Any) -> 
     lower = first | (value < lane.value)
     eps = np.finfo(value.dtype).eps
     small = abs(promised) <= units.tolerance + 2 * eps * abs(lane.value)
-    radius = xp.where(lower, xp.maximum(lane.radius, 2 * length), length / 4)
+    shrunk = xp.maximum(length / 3, lane.radius / 30)
+    radius = xp.where(lower, xp.maximum(lane.radius, 2 * length), shrunk)
     lane = _learn(lane, first, move, slope, trusted=value - lane.value < 10 * promised)._replace(
         position=xp.where(lower, lane.trial, lane.position),
         value=xp.where(lower, value, lane.value),

@@ -35,6 +35,8 @@ _MOST_MINIMA = 32
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
 _MOST_CLOUD_POINTS = 1024
+# A wide cloud finds a bowl under ripples, but where there is no bowl it never shrinks.
+_CLOUD_WIDTHS = (0.25, 0.03)
 
 
 @dataclasses.dataclass
@@ -43,6 +45,7 @@ class Allowance:
 
     share: float
     spent: float = 0
+    attempts: int = 0
 
     def covers(self, evaluations: float, total: float) -> bool:
         """Whether it can afford so many more."""
@@ -51,6 +54,7 @@ class Allowance:
     def charge(self, evaluations: float, has_won: bool) -> None:
         """Count an attempt."""
         self.spent += evaluations
+        self.attempts += 1
         self.share = 0.85 if has_won else max(0.05, 0.75 * self.share)
 
 
@@ -72,7 +76,7 @@ class Search:
         """The logarithm of each coordinate's scale over its reach."""
         self.negligible, self.quenches_astray, self.furthest = np.inf, 0, _FAR
         self.blur = 0.0
-        self.scans, self.clouds, self.cloud_points = Allowance(0.2), Allowance(0.1), 64
+        self.scans, self.clouds = Allowance(0.2), Allowance(0.1)
 
     @cached_property
     def walkers(self) -> Walkers:
@@ -139,7 +143,7 @@ class Search:
         state = self.state
         count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
         # Telling minima apart takes two evaluations for each pair of them.
-        count = min(count, 4 + int(np.sqrt(state.evaluations / (4 if wait_for_all else 64))))
+        count = min(count, 4 + int(np.sqrt(state.evaluations / 64)))
         if self.origin is not self.home:
             self.space, self.stretch[:] = self.home.around(state.position), 0
         objective = self._scaled()
@@ -237,20 +241,19 @@ class Search:
         return [reached]
 
     def _evolved(self) -> list[Minima]:
-        """The minima below a cloud, if one is due and it sets a record. Each cloud is larger."""
+        """The minima below a cloud, if one is due and it sets a record. Clouds grow."""
         state, record, before = self.state, self.state.value, self.state.evaluations
         dimension = len(self.stretch)
-        expected = self.cloud_points * (50 + 5 * dimension)
-        if dimension > evolution.MOST_DIMENSIONS or not self.clouds.covers(expected, before):
+        doublings, turn = divmod(self.clouds.attempts, len(_CLOUD_WIDTHS))
+        count = min(64 * 2**doublings, _MOST_CLOUD_POINTS, 32 * dimension)
+        if dimension > evolution.MOST_DIMENSIONS or not self.clouds.covers(count * 200, before):
             return []
-        strategy = evolution.EvolutionStrategy(
-            state.position, self.space, self.cloud_points, self.rng
-        )
+        width = _CLOUD_WIDTHS[turn]
+        strategy = evolution.EvolutionStrategy(state.position, self.space, count, width, self.rng)
         points = strategy.run(self.values_at, record)
         found = self._quench_aside(np.vstack([state.position, points])[: self.count], record)
         has_won = self._beats(found.values.min(), record)
         self.clouds.charge(state.evaluations - before, has_won)
-        self.cloud_points = min(2 * self.cloud_points, _MOST_CLOUD_POINTS, 32 * dimension)
         return [found] if has_won else []
 
     def _quench_aside(self, points: np.ndarray, record: float) -> Minima:

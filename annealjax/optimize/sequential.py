@@ -119,7 +119,7 @@ class SequentialSearch:
         return self.calls.value(point + ways[nearest] / 2) > value
 
     def _step_integers(self) -> bool:
-        """Whether descents from the next whole numbers, and on in doubling steps, find any lower."""
+        """Whether descents from the next whole numbers, and on in doubling steps, gain."""
         record = self.state.value
         for axis, step in itertools.product(np.flatnonzero(self.space.is_integer), (-1, 1)):
             while True:
@@ -135,7 +135,9 @@ class SequentialSearch:
         record, count = self.state.value, 8 + int(6 * np.log(self.dimension))
         if self.dimension > evolution.MOST_DIMENSIONS:
             return False
-        strategy = evolution.EvolutionStrategy(self.state.position, self.space, count, self.rng)
+        strategy = evolution.EvolutionStrategy(
+            self.state.position, self.space, count, 0.25, self.rng
+        )
         points = strategy.run(self.calls.values, record, 1e4 * self.tolerance)
         start = self.state.position if self.state.value < record else points.mean(axis=0)
         return self._beats(self._descend(self.space.inside(start)), record)

@@ -47,7 +47,7 @@ def solve(task: Task, effort: Effort, rng: Rng, state: SearchState) -> Solution:
 
 def _check_fines(constraints: Constraints, space: Space, rng: Rng, state: SearchState) -> None:
     """Now and then, end a search whose best point is infeasible while others are not."""
-    if state.cycles.bit_count() > 1 or state.value == np.inf:
+    if state.cycles % 4 != 1 or state.value == np.inf:
         return
     if not feasibility.restored(constraints, space, state.position[None]).is_feasible[0]:
         others = rng.choice(state.everything().positions, 16)
@@ -93,12 +93,16 @@ def _made_feasible(
     """The minima that meet the constraints, or the best point alone, with its fine taken off."""
     if not len(solution.found.values):
         return solution
-    positions, is_feasible = feasibility.restored(
-        constraints, search.space, solution.found.positions
-    )
-    found = Minima(positions, solution.found.values.copy())
-    with search.state.one_more_evaluation():
-        found.values[0] = search.costs_at(positions[:1])[0]
-    found = found.at(is_feasible if is_feasible[0] else [0])
-    found.values[1:] = np.maximum(found.values[1:], found.values[0])
-    return Solution(solution.ending, found, bool(is_feasible[0]))
+    found, state = solution.found, search.state
+    positions, is_feasible = feasibility.restored(constraints, search.space, found.positions)
+    if not is_feasible[0] and solution.ending not in _OWN_ENDINGS:
+        # No stricter search will follow, so a higher point that is feasible is the better answer.
+        found = found.joined(state.candidates(256))
+        positions, is_feasible = feasibility.restored(constraints, search.space, found.positions)
+    is_usable = is_feasible[0] or (is_feasible.any() and solution.ending not in _OWN_ENDINGS)
+    rows = np.flatnonzero(is_feasible)[: len(solution.found.values)] if is_usable else [0]
+    found = Minima(positions, found.values).at(rows)
+    with state.one_more_evaluation():
+        found.values[0] = search.costs_at(found.positions[:1])[0]
+    np.maximum(found.values, found.values[0], out=found.values)
+    return Solution(solution.ending, found, bool(is_usable))

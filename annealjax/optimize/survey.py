@@ -17,9 +17,10 @@ from annealjax.optimize.state import Effort
 FEWEST_STARTS = 16
 """For one problem in one round."""
 
-# A call makes at least so many starts, shared among its problems, unless they would take more
-# than so many operations for each of their steps. Both are for each unit of patience.
-_SPARE_STARTS, _SPARE_OPERATIONS = 300, 2.5e5
+# A call has overheads, beside which a little more searching is free. So it takes at least so many
+# evaluations, or else operations, for each unit of patience. Its problems share them.
+_SPARE_EVALUATIONS, _SPARE_OPERATIONS = 6000, 3e6
+_USUAL_STEPS = 40
 # If each unit of patience would take more starts than this, a search does better.
 _MOST_STARTS = 256
 # Equal values at different points may be a plateau, as where a peak's height is 0.
@@ -44,8 +45,8 @@ class Survey:
         self.hits, self.twins = np.zeros((2, problems), int)
         """How many descents reached the best value, and how many of them its very point."""
         self.is_open, self.is_sure = np.ones(problems, bool), np.zeros(problems, bool)
-        spare = min(_SPARE_STARTS, _SPARE_OPERATIONS / descents.lanes.operations) / problems
-        self.fewest = effort.patience * max(spare, 2.5)
+        spare = min(_SPARE_EVALUATIONS, _SPARE_OPERATIONS / descents.lanes.operations) / problems
+        self.fewest_evaluations, self.fewest_starts = spare * effort.patience, 2.5 * effort.patience
         self._turn = 0
 
     def next_problems(self) -> np.ndarray:
@@ -56,7 +57,11 @@ class Survey:
         """A round of descents for each of the next problems."""
         lanes, space = self.descents.lanes.count, self.spaces[self._turn % len(self.spaces)]
         rows = self.next_problems()
-        wanted = max(self.fewest, FEWEST_STARTS, self.starts[rows].min() / 2)
+        lacking = (self.fewest_evaluations - self.evaluations[rows].min()) / _USUAL_STEPS
+        lacking = max(
+            lacking / (1 if self._turn else 2), self.fewest_starts - self.starts[rows].min()
+        )
+        wanted = max(lacking, FEWEST_STARTS, self.starts[rows].min() / 2)
         each = int(min(lanes // len(rows), 8 * np.ceil(wanted / 8), most_starts))
         owners, points = rows.repeat(each), space.sample(self.rng, len(rows) * each)
         if space.has_start:
@@ -102,7 +107,8 @@ class Survey:
         # The more dimensions, the smaller the share of a box that its deepest basin may have.
         usual = np.clip(np.count_nonzero(self.finest.reach) / 4, 1, 10)
         needed = np.where(is_alone, _SCATTERED_HITS, usual) * self.effort.patience
-        is_thorough = (starts >= self.fewest) & (self.rounds[rows] >= len(self.spaces))
+        is_thorough = (starts >= self.fewest_starts) & (self.rounds[rows] >= len(self.spaces))
+        is_thorough &= self.evaluations[rows] >= 0.75 * self.fewest_evaluations
         is_odd = (is_alone & is_level) | (
             self.spaces[0].remoteness(self.best.positions[rows]) > _FAR
         )
