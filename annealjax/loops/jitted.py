@@ -89,7 +89,9 @@ class _Program[Result]:
 
     def __call__(self, arrays: list[jax.Array]) -> Result:
         results = jax.tree.leaves(self._run.result()(arrays))
-        return jax.tree.unflatten(self._structure, map(np.asarray, results))
+        return jax.tree.unflatten(
+            self._structure, [x if _is_key(x) else np.asarray(x) for x in results]
+        )
 
 
 @cache.cached
@@ -115,7 +117,17 @@ def _loaded(entry: Entry, device: Any) -> Flat:
         jax.device_put(np.frombuffer(content, each.dtype).reshape(each.shape), device)
         for content, each in zip(stored, _rebuilt(entry.facts["constants"]), strict=True)
     ]
-    return lambda arrays: loaded.execute([*constants, *(arrays[i] for i in used)])
+
+    def run(arrays: list[jax.Array]) -> Any:
+        given = [jax.random.key_data(x) if _is_key(x) else x for x in arrays]
+        return loaded.execute([*constants, *(given[i] for i in used)])
+
+    return run
+
+
+def _is_key(array: jax.Array | jax.ShapeDtypeStruct) -> bool:
+    """XLA knows a random key only by its words, and NumPy not at all."""
+    return jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
 
 
 def _compiled(lowered: jax.stages.Lowered, key: str | None, shapes: object) -> Flat:
@@ -143,7 +155,7 @@ def _entry(compiled: jax.stages.Compiled, shapes: object) -> Entry:
 def _described(node: Any) -> list[Any]:
     """A pytree of shapes as JSON. Its containers must be Python's or ours."""
     kind = type(node)
-    if node is None or kind is jax.ShapeDtypeStruct:
+    if node is None or (kind is jax.ShapeDtypeStruct and not _is_key(node)):
         return ["none"] if node is None else ["array", node.shape, node.dtype.name]
     if kind is dict and all(type(name) is str for name in node):
         return ["dict", {name: _described(each) for name, each in node.items()}]

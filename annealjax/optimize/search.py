@@ -35,6 +35,7 @@ _MOST_MINIMA = 32
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
 _MOST_CLOUD_POINTS = 1024
+_WINNERS_SHARE = 0.85
 # A wide cloud finds a bowl under ripples, but where there is no bowl it never shrinks.
 _CLOUD_WIDTHS = (0.25, 0.03)
 
@@ -49,13 +50,15 @@ class Allowance:
 
     def covers(self, evaluations: float, total: float) -> bool:
         """Whether it can afford so many more."""
+        if self.share == _WINNERS_SHARE and not self.spent:
+            return True
         return self.spent + evaluations <= self.share * (total + evaluations)
 
     def charge(self, evaluations: float, has_won: bool) -> None:
         """Count an attempt."""
         self.spent += evaluations
         self.attempts += 1
-        self.share = 0.85 if has_won else max(0.05, 0.75 * self.share)
+        self.share = _WINNERS_SHARE if has_won else max(0.05, 0.75 * self.share)
 
 
 class Search:
@@ -100,12 +103,14 @@ class Search:
 
     def run(self) -> None:
         """Survey, and if that leaves doubt, restart until restarts stop finding anything lower."""
-        space, rng = self.space, self.rng
-        preliminaries.check_gradient(
-            self.descents, self.objective, space, rng, self.objective.unscaled
-        )
+        space, rng, has_target = self.space, self.rng, self.state.target > -np.inf
+        if has_target and not space.is_open.any():
+            # In case the problem is easy, a few lanes go ahead of everything else.
+            self._quench(space.starts(rng, max(8, self.count // 8)), np.inf)
+        own = self.objective.unscaled
+        preliminaries.check_gradient(self.descents, self.objective, space, rng, own)
         spaces = preliminaries.spaces(self.descents, self.objective, space, rng)
-        if self.state.target == -np.inf and self.effort.surveys:
+        if self.effort.surveys and not has_target:
             self._survey(spaces)
         self._restart(spaces)
 
@@ -193,21 +198,18 @@ class Search:
         return elite.values[0]
 
     def _scatter(self, is_first: bool) -> Minima:
-        """Minima below new starts. At first a few lanes go ahead, in case the problem is easy."""
+        """Minima below new starts. If gradients mislead, a cloud goes before them."""
         self.stretch[:], self.descents.tolerance = 0, 0.0
-        points = self.space.sample(self.rng, self.count)
         if not is_first:
-            return self._quench(points, np.inf)
-        if self.space.has_start:
-            points[0] = self.space.start
-        batches = np.split(points, [max(16, self.count // 8)] if self.count > 16 else [])
-        found = Minima.joined(*(self._quench(batch, np.inf) for batch in batches))
-        gap = np.sort(found.values)[len(points) // 8] - found.values.min()
-        self.negligible = min(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
+            return self._quench(self.space.sample(self.rng, self.count), np.inf)
         value_and_grad = partial(self.descents.value_and_grad, self.objective, self.space)
         if not self.space.is_smooth(self.state.position, value_and_grad, self.rng):
-            self.clouds.share = 0.85
-        return found
+            self.clouds.share = _WINNERS_SHARE
+        evolved = self._evolved()
+        found = self._quench(self.space.starts(self.rng, self.count), np.inf)
+        gap = np.sort(found.values)[self.count // 8] - found.values.min()
+        self.negligible = min(self.negligible, 1e-7 * gap if np.isfinite(gap) else 0)
+        return found.joined(*evolved)
 
     def _cycle(self, elite: Minima, size: int, portfolio: moves.Portfolio, idle: int) -> Minima:
         walkers, breeder = self.walkers, moves.Breeder(self.rng, self.space, elite.positions)

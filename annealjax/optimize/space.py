@@ -139,6 +139,13 @@ class Space:
             points = np.where(is_near, around, points)
         return self.fold(points)
 
+    def starts(self, rng: Rng, count: int) -> np.ndarray:
+        """The same, but the caller's own start comes first."""
+        points = self.sample(rng, count)
+        if self.has_start:
+            points[0] = self.start
+        return points
+
     def fold(self, points: np.ndarray) -> np.ndarray:
         """The points, mirrored into the box. Clipping would pile them up on its walls."""
         points = np.maximum(points, 2 * self.lower - points)

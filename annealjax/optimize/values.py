@@ -8,9 +8,12 @@ from jax import Array
 
 from annealjax.loops.loop import Body, Loop, Operands
 from annealjax.loops.table import Row
-from annealjax.optimize.lanes import MOST_UNROLLED, Lanes
+from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.state import SearchState
+
+# Each launch takes one step, so Python costs more than loops in the kernel would.
+_MOST_UNROLLED = 500
 
 
 class Point(NamedTuple):
@@ -31,7 +34,7 @@ class Values:
         """Those that do the work."""
         vector: Any = np.empty_like(self.objective.scale[:, None])
         operands = Operands(Point(vector, vector[0]), self.objective)
-        loop = Loop.of(Body(_step, most_unrolled=MOST_UNROLLED), operands)
+        loop = Loop.of(Body(_step, most_unrolled=_MOST_UNROLLED), operands)
         return Lanes(loop, self.count, self.state)
 
     def __call__(self, points: np.ndarray) -> np.ndarray:

@@ -59,7 +59,7 @@ def _split(program: tracing.Program, varies: tuple[bool, ...]) -> _Split | None:
     data = [x for x in inputs if x not in known and x not in changing]
     late, handed = _late_part(jaxpr, changing, data)
     early = jaxprs.needed_for(jaxpr.eqns, handed)
-    if not _is_worth_it(early, handed):
+    if not _is_worth_it(early, [*handed, *data]):
         return None
 
     def before(arrays: list[Array]) -> list[Any]:
@@ -102,11 +102,12 @@ def _is_view(equation: core.JaxprEqn) -> bool:
     return equation.primitive.name in ("broadcast_in_dim", "reshape", "squeeze", "transpose")
 
 
-def _is_worth_it(early: list[core.JaxprEqn], handed: list[core.Var]) -> bool:
+def _is_worth_it(early: list[core.JaxprEqn], arrays: list[core.Var]) -> bool:
+    """A random key among the arrays would rule out the kernel, even if nothing read it."""
     computed = [
         x for each in early if each.primitive.name not in movement.RULES for x in each.outvars
     ]
-    types: list[Any] = [x.aval for x in (*handed, *(x for each in early for x in each.invars))]
+    types: list[Any] = [x.aval for x in (*arrays, *(x for each in early for x in each.invars))]
     is_plain = all(str(each.dtype).startswith(("float", "int", "bool")) for each in types)
     return not is_plain or sum(math.prod(_example(x).shape) for x in computed) >= _LEAST_ELEMENTS
 

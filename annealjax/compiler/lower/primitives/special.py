@@ -144,7 +144,11 @@ def _wide_power(base: Scalar, exponent: Scalar) -> tuple[Scalar, Scalar]:
     error = _fma(exponent, low, _fma(exponent, high, -product))
     rough = elementary.exp(product)
     is_usual = (base >= np.finfo(float).tiny) & (base < math.inf) & (abs(product) < 700)
-    return _fma(rough, error, rough), is_usual & (abs(exponent * of_mantissa) < 64)
+    is_usual &= abs(exponent * of_mantissa) < 64
+    # Clipping makes zeros common, and the library takes one lane at a time.
+    is_of_zero = apply(Op.EQ, base, 0) & (exponent >= 0)
+    of_zero = convert(apply(Op.EQ, exponent, 0), base.dtype)
+    return select(is_of_zero, of_zero, _fma(rough, error, rough)), is_usual | is_of_zero
 
 
 def _precise_log(x: Scalar) -> tuple[Scalar, Scalar, Scalar]:
