@@ -69,7 +69,18 @@ def on_a_card():
     return [(each.ptx, each.tables, each.threads, each.shared_bytes) for each in kernels]
 
 
+def with_a_key(is_used_late=False):
+    def fun(x, key):
+        key = jax.random.fold_in(key, (x[0] > 9).astype(int)) if is_used_late else key
+        return well(x - jax.random.normal(key, (3,)))
+
+    reason, positions = anneal(fun, args=(jax.random.key(1),))
+    assert is_used_late or "faster" in reason
+    return positions
+
+
 JOBS = {
+    "a key": with_a_key,
     "anneal": anneal,
     "records": lambda: anneal(bounds=(0, 4), record={"trace": "value", "tail_mean": 5}),
     "many indices": lambda: anneal(lambda x: jnp.sum(jnp.cos(x[np.arange(999) ** 2 % 7 % 3]))),
@@ -88,6 +99,10 @@ def test_a_hit_traces_no_step_compiles_nothing_and_changes_nothing(name, folder)
     first, work = afresh(JOBS[name])
     assert work > 0 and afresh(JOBS[name]) == (first, 0)
     assert uncached(JOBS[name]) == first
+
+
+def test_a_program_that_gives_a_key_runs_in_every_process(folder):
+    assert afresh(lambda: with_a_key(True))[0] == afresh(lambda: with_a_key(True))[0]
 
 
 def with_slope(slope):

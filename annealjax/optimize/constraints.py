@@ -110,6 +110,10 @@ class Constraints(NamedTuple):
         """The same side by side."""
         return np.concatenate(self.vectors_at(points), axis=1)
 
+    def violations(self, points: np.ndarray) -> np.ndarray:
+        """How far each component lies outside its limits at each point."""
+        return abs(self.beyond(self.values_at(points)))
+
     def measured(self, points: np.ndarray, costs: np.ndarray) -> "Constraints":
         """With units and a price from some points and the objective's values there."""
         spreads = np.array(list(map(_spread, [costs, *self.values_at(points).T])), self.units.dtype)
@@ -118,8 +122,8 @@ class Constraints(NamedTuple):
 
     def stricter_than(self, point: np.ndarray) -> "Constraints":
         """With smaller units for the components that a point violates, so that it pays dearly."""
-        violations = abs(self.beyond(self.values_at(point[None])[0]))
-        smaller = np.minimum(self.units / 100, np.maximum(violations, 1e-12 * self.units))
+        violations = self.violations(point[None])[0]
+        smaller = np.minimum(self.units / 100, violations)
         return self._replace(units=np.where(violations > 0, smaller, self.units))
 
 

@@ -15,7 +15,8 @@ from annealjax.optimize.space import Rng, Space
 MOST_DIMENSIONS = 256
 """Beyond this, the shape's matrix costs more than the cloud is worth."""
 
-_IDLE_DRAWS = 60
+WIDEST = 0.16
+"""As a share of a box's sides. A wider cloud would mostly see its mirror images in the walls."""
 
 
 class EvolutionStrategy:
@@ -38,8 +39,10 @@ class EvolutionStrategy:
         self.path = np.zeros(dimension)
         """The recent moves together: a standard normal, if they are no better than chance."""
         self.forgetting = (self.voters + 2) / (dimension + self.voters + 5)
-        self.damping = self.forgetting + max(1, 2 * np.sqrt(self.voters / (dimension + 1)) - 1)
-        self.reshaping = min(0.3, 0.6 * self.voters / ((dimension + 2) ** 2 + self.voters))
+        self.damping = self.forgetting / 2 + max(0.8, np.sqrt(self.voters / (dimension + 1)) - 0.5)
+        # A large cloud is for the hardest landscapes, where haste leads to a local minimum.
+        self.most_idle, haste = 40 + count // 8, 0.5 + 24 / max(count, 16)
+        self.reshaping = min(0.3, haste * self.voters / ((dimension + 2) ** 2 + self.voters))
 
     def run(
         self, values_at: Callable[[np.ndarray], np.ndarray], record: float, tolerance: float = 0.0
@@ -56,7 +59,7 @@ class EvolutionStrategy:
             idle = 0 if middle < lowest_middle else idle + 1
             lowest_middle = min(middle, lowest_middle)
             is_trapped = middle - lowest < max((lowest - record) / 100, tolerance)
-            if is_trapped or idle == _IDLE_DRAWS or self.space.has_escaped(self.centre):
+            if is_trapped or idle == self.most_idle or self.space.has_escaped(self.centre):
                 break
         return points
 
@@ -65,7 +68,13 @@ class EvolutionStrategy:
         move = self.better @ ranked[: len(self.better)]
         self.centre += self.shape @ move
         self.shape += self.shape @ (ranked.T * (self.reshaping * self.weights) @ ranked)
-        self.shape *= self._growth(move)
+        self.shape *= min(self._growth(move), self._room())
+
+    def _room(self) -> float:
+        """By what factor the cloud may widen."""
+        reach = self.space.reach
+        widths = np.square(self.shape).sum(axis=1)[reach > 0] / np.square(reach[reach > 0])
+        return np.inf if self.space.is_open.any() else WIDEST / np.sqrt(widths.mean())
 
     def _growth(self, move: np.ndarray) -> float:
         """Moves that agree could have been longer, and moves that cancel were too long."""

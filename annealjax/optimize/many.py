@@ -6,7 +6,7 @@ from collections.abc import Callable
 import numpy as np
 
 from annealjax import devices
-from annealjax.optimize import descents, feasibility, preliminaries
+from annealjax.optimize import descents, feasibility, fines, preliminaries
 from annealjax.optimize.descents import Descents
 from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.results import Outcomes
@@ -109,7 +109,8 @@ class Many:
 
     def _price_constraints(self) -> None:
         if (constraints := self.objective.constraints) is not None:
-            points = self.task.space.sample(self.rng, min(64, self.descents.lanes.count))
+            count = min(64, self.descents.lanes.count)
+            points = fines.typical_points(constraints, self.task.space, count, self.rng)
             rows = np.arange(len(points)) // 8 % len(self.arrays[0])
             priced = constraints.measured(points, self._costs_at(rows, points))
             self.objective = self.objective._replace(constraints=priced)

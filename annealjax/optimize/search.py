@@ -9,6 +9,7 @@ import numpy as np
 from annealjax import devices
 from annealjax.optimize import (
     burst,
+    clouds,
     descents,
     evolution,
     lines,
@@ -34,10 +35,7 @@ _IDLE_CYCLES = 10
 _MOST_MINIMA = 32
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
-_MOST_CLOUD_POINTS = 1024
 _WINNERS_SHARE = 0.85
-# A wide cloud finds a bowl under ripples, but where there is no bowl it never shrinks.
-_CLOUD_WIDTHS = (0.25, 0.03)
 
 
 @dataclasses.dataclass
@@ -243,15 +241,12 @@ class Search:
         return [reached]
 
     def _evolved(self) -> list[Minima]:
-        """The minima below a cloud, if one is due and it sets a record. Clouds grow."""
+        """The minima below a cloud, if one is due and it sets a record."""
         state, record, before = self.state, self.state.value, self.state.evaluations
-        dimension = len(self.stretch)
-        doublings, turn = divmod(self.clouds.attempts, len(_CLOUD_WIDTHS))
-        count = min(64 * 2**doublings, _MOST_CLOUD_POINTS, 32 * dimension)
-        if dimension > evolution.MOST_DIMENSIONS or not self.clouds.covers(count * 200, before):
+        number, is_small = self.clouds.attempts, len(self.stretch) <= evolution.MOST_DIMENSIONS
+        if not (is_small and self.clouds.covers(clouds.evaluations(number, self.space), before)):
             return []
-        width = _CLOUD_WIDTHS[turn]
-        strategy = evolution.EvolutionStrategy(state.position, self.space, count, width, self.rng)
+        strategy = clouds.cloud(number, self.space, state.position, self.rng)
         points = strategy.run(self.values_at, record)
         found = self._quench_aside(np.vstack([state.position, points])[: self.count], record)
         has_won = self._beats(found.values.min(), record)

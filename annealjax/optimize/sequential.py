@@ -136,7 +136,7 @@ class SequentialSearch:
         if self.dimension > evolution.MOST_DIMENSIONS:
             return False
         strategy = evolution.EvolutionStrategy(
-            self.state.position, self.space, count, 0.25, self.rng
+            self.state.position, self.space, count, evolution.WIDEST, self.rng
         )
         points = strategy.run(self.calls.values, record, 1e4 * self.tolerance)
         start = self.state.position if self.state.value < record else points.mean(axis=0)

@@ -1,15 +1,19 @@
 """`anneal` and `resume`, as users call them."""
 
+import ctypes
 import functools
+import gc
+import re
 import signal
 import subprocess
 import sys
-import tracemalloc
+from pathlib import Path
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 
 import annealjax as aj
@@ -275,16 +279,23 @@ def test_bad_input_is_named(change, message):
         aj.anneal(**{"fun": quadratic, "x0": START, "annealer": KSA, "steps": 10, **change})
 
 
-def test_memory_does_not_grow_with_steps():
+@pytest.mark.skipif(sys.platform != "linux", reason="it resets the peak through /proc")
+def test_memory_does_not_grow_with_steps(backend):
     def peak(steps):
-        tracemalloc.start()
-        aj.anneal(quadratic, START, KSA, steps=steps, replicas=16)
-        held = tracemalloc.get_traced_memory()[1] + sum(each.nbytes for each in jax.live_arrays())
-        tracemalloc.stop()
-        return held
+        """What a run adds to the resident memory, so XLA's and the kernel's own count too."""
+        gc.collect()
+        ctypes.CDLL(None).malloc_trim(0)
+        Path("/proc/self/clear_refs").write_text("5")
+        before = psutil.Process().memory_info().rss
+        aj.anneal(quadratic, START, KSA, steps=steps, replicas=1, backend=backend)
+        return (
+            1024 * int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1])
+            - before
+        )
 
-    peak(1)
-    assert peak(2_000_000) < peak(20_000) + 300_000
+    peak(20_000)
+    # One float32 for each step would be 12 MB.
+    assert peak(3_000_000) < peak(20_000) + 4e6
 
 
 def test_progress_changes_no_result(capsys):

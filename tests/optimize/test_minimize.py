@@ -16,7 +16,9 @@ from scipy import optimize, stats
 
 import annealjax as aj
 from annealjax.loops import cpu
+from annealjax.loops.executors.tiled import CpuExecutor
 from annealjax.optimize.evolution import EvolutionStrategy
+from annealjax.optimize.lanes import Lanes
 from annealjax.optimize.space import Space
 from benchmarks import problems
 from benchmarks.timing import counting_compilations
@@ -75,7 +77,7 @@ def test_a_cloud_learns_a_narrow_valley_from_ranks_alone():
     random = np.random.default_rng(0)
     axes, bottom = np.geomspace(1, 1e3, 6) * stats.ortho_group.rvs(6, random_state=0), np.arange(6)
     space = Space(None, np.zeros(6), has_start=True)
-    points = EvolutionStrategy(space.start, space, 64, random).run(
+    points = EvolutionStrategy(space.start, space, 64, 0.25, random).run(
         lambda rows: np.linalg.norm((rows - bottom) @ axes, axis=1) ** 0.1, record=np.inf
     )
     np.testing.assert_allclose(points - bottom, 0, atol=1e-9)
@@ -117,14 +119,32 @@ def test_a_bowl_in_any_box(seed):
     assert len(result.funl) == 1
 
 
-def test_the_objective_is_never_evaluated_outside_the_box():
+def test_the_kernel_never_evaluates_outside_the_box(monkeypatch):
+    seen, advance = {}, Lanes._advance_in_time
+
+    def one_step(lanes, steps, count):
+        assert isinstance(lanes._executor, CpuExecutor)
+        field = getattr(lanes.fields, "trial", lanes.fields.position)
+        seen.setdefault(type(lanes.fields).__name__, []).extend(lanes.read(field, count))
+        return advance(lanes, steps[:1], count)
+
+    monkeypatch.setattr(Lanes, "_advance_in_time", one_step)
+    box = BOTTOM[:, None] + [[0.5, 3], [-3, -0.5], [-1, 1], [0, 0]]
+    aj.minimize(RASTRIGIN, box, rng=0, target=-1, maxiter=12, replicas=32)
+    assert seen.keys() == {"Quench", "Burst", "Point"}
+    for points in map(np.array, seen.values()):
+        assert ((box[:, 0] <= points) & (points <= box[:, 1])).all()
+        np.testing.assert_allclose([points.min(0), points.max(0)], box.T, atol=0.1)
+
+
+def test_scan_never_evaluates_outside_the_box():
     seen = []
 
     def spied(x):
         jax.debug.callback(lambda x: seen.append(np.array(x)), x)
         return jnp.sin(30 * x[0]) - x[1]
 
-    result = aj.minimize(spied, [(0.1, 0.3), (0.1, 0.7)], rng=0, maxiter=3, replicas=8)
+    result = aj.minimize(spied, [(0.1, 0.3), (0.1, 0.7)], rng=0, target=-9, maxiter=3, replicas=8)
     assert (
         np.min(seen) >= np.float32(0.1) - 1e-8 and (np.max(seen, axis=0) <= [0.3001, 0.7001]).all()
     )
@@ -276,8 +296,9 @@ def test_as_a_method_of_scipy():
             jax.value_and_grad(bowl), [0], (2.0,), aj.minimize, True, options={"patience": 1}
         )
     np.testing.assert_allclose(both.x, 2)
-    with pytest.raises(ValueError, match="constraints"):
-        optimize.minimize(himmelblau, [1, 1], method=aj.minimize, constraints={"type": "eq"})
+    line = {"type": "eq", "fun": lambda x: x[0] + x[1]}
+    held = optimize.minimize(bowl, [1, 1], (np.array([3.0, 1.0]),), aj.minimize, constraints=line)
+    np.testing.assert_allclose(held.x, [1, -1], atol=1e-6)
 
 
 @pytest.mark.parametrize(
