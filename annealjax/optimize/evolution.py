@@ -27,7 +27,7 @@ class EvolutionStrategy:
     ) -> None:
         self.space, self.rng, dimension = space, rng, len(centre)
         self.centre, self.shape = centre.astype(float), np.diag(width * space.reach.astype(float))
-        self.size = count, dimension
+        self.size, self.widest = (count, dimension), max(width, WIDEST)
         weights = np.log((count + 1) / 2 / np.arange(1, count + 1))
         self.weights = weights / np.where(
             weights > 0, *(x.clip(0).sum() for x in (weights, -weights))
@@ -74,7 +74,7 @@ class EvolutionStrategy:
         """By what factor the cloud may widen."""
         reach = self.space.reach
         widths = np.square(self.shape).sum(axis=1)[reach > 0] / np.square(reach[reach > 0])
-        return np.inf if self.space.is_open.any() else WIDEST / np.sqrt(widths.mean())
+        return np.inf if self.space.is_open.any() else self.widest / np.sqrt(widths.mean())
 
     def _growth(self, move: np.ndarray) -> float:
         """Moves that agree could have been longer, and moves that cancel were too long."""

@@ -79,7 +79,7 @@ class SequentialSearch:
         return CONFIRMATION if is_confirmation and not self.calls.function.constraints else 1
 
     def _is_rugged(self) -> bool:
-        return len(self.found.values) > 4
+        return len(self.found.values) > (1 if self.calls.function.constraints else 4)
 
     def _fresh(self, cycle: int) -> np.ndarray | None:
         """The lowest unused point of a growing sample. The caller's own start comes first."""
@@ -136,7 +136,7 @@ class SequentialSearch:
         if self.dimension > evolution.MOST_DIMENSIONS:
             return False
         strategy = evolution.EvolutionStrategy(
-            self.state.position, self.space, count, evolution.WIDEST, self.rng
+            self.state.position, self.space, count, 0.25, self.rng
         )
         points = strategy.run(self.calls.values, record, 1e4 * self.tolerance)
         start = self.state.position if self.state.value < record else points.mean(axis=0)

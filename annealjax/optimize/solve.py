@@ -115,7 +115,9 @@ def _made_feasible(
     positions, is_feasible = feasibility.restored(constraints, search.space, found.positions)
     rows = np.flatnonzero(is_feasible) if is_feasible.any() else np.zeros(1, int)
     leader = rows[found.values[rows].argmin()] if len(found.values) > count else rows[0]
-    found = Minima(positions, found.values).at([leader, *rows[(rows != leader) & (rows < count)]])
+    found = Minima(positions, found.values).at(
+        np.r_[leader, rows[(rows != leader) & (rows < count)]]
+    )
     with state.one_more_evaluation():
         found.values[0] = search.costs_at(found.positions[:1])[0]
     np.maximum(found.values, found.values[0], out=found.values)
