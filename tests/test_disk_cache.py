@@ -94,6 +94,7 @@ JOBS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", JOBS)
 def test_a_hit_traces_no_step_compiles_nothing_and_changes_nothing(name, folder):
     first, work = afresh(JOBS[name])
@@ -127,6 +128,7 @@ OTHER_PROGRAMS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", OTHER_PROGRAMS)
 def test_another_program_misses(name, folder):
     before, after = OTHER_PROGRAMS[name]
@@ -147,6 +149,7 @@ OTHER_SURROUNDINGS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", OTHER_SURROUNDINGS)
 def test_other_surroundings_miss_and_leave_the_first_entries(name, folder):
     first, _ = afresh(anneal)
@@ -177,6 +180,7 @@ def test_what_a_name_does_not_settle_has_no_key(folder):
     assert not key(lambda x: jax.debug.callback(lambda: None) or well(x))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "damage",
     [lambda _, __: b"", lambda x, _: x[:-9], lambda x, _: x[:-1] + b"\xf1", lambda _, other: other],
@@ -246,6 +250,7 @@ print(run.position.tolist())
 """
 
 
+@pytest.mark.slow
 def test_two_processes_race_and_a_third_finds_their_code(folder):
     def started():
         return subprocess.Popen([sys.executable, "-c", SCRIPT], stdout=subprocess.PIPE)

@@ -81,7 +81,7 @@ class Survey:
         return found
 
     def _count(self, rows: np.ndarray, found: Minima, objective: ScaledObjective) -> np.ndarray:
-        """Update the best points and their hits. Returns which lie on a plateau."""
+        """Update the best points and their hits. Returns the blur of their values."""
         old, own, each = self.best.at(rows), np.arange(len(rows)), len(found.values) // len(rows)
         values = np.hstack([old.values[:, None], found.values.reshape(-1, each)])
         points = np.hstack([old.positions[:, None], found.positions.reshape(len(rows), each, -1)])
@@ -99,9 +99,9 @@ class Survey:
         is_twin = is_hit & (abs(points - best[:, None]) <= radius[:, None]).all(axis=2)
         for total, is_counted in (self.hits, is_hit), (self.twins, is_twin):
             total[rows] = total[rows] * is_counted[:, 0] + is_counted[:, 1:].sum(axis=1)
-        return blur == 0
+        return blur
 
-    def _judge(self, rows: np.ndarray, is_level: np.ndarray) -> None:
+    def _judge(self, rows: np.ndarray, blur: np.ndarray) -> None:
         """Close the problems that are sure of their minima, and those that would take too long."""
         hits, starts, is_alone = self.hits[rows], self.starts[rows], self.twins[rows] < 2
         # The more dimensions, the smaller the share of a box that its deepest basin may have.
@@ -109,9 +109,9 @@ class Survey:
         needed = np.where(is_alone, _SCATTERED_HITS, usual) * self.effort.patience
         is_thorough = (starts >= self.fewest_starts) & (self.rounds[rows] >= len(self.spaces))
         is_thorough &= self.evaluations[rows] >= 0.75 * self.fewest_evaluations
-        is_odd = (is_alone & is_level) | (
-            self.spaces[0].remoteness(self.best.positions[rows]) > _FAR
-        )
+        # Equal values mean nothing on a plateau, or at a cusp where a nudge changes them greatly.
+        is_odd = (is_alone & (blur == 0)) | (blur > 1e-3 * self.descents.state.spread)
+        is_odd |= self.spaces[0].remoteness(self.best.positions[rows]) > _FAR
         has_enough = is_thorough & (hits > needed)
         rate = np.where(is_alone & (hits >= 8), _SCATTERED_HITS, usual)
         is_hopeless = starts * rate > _MOST_STARTS * np.maximum(hits, 0.25)

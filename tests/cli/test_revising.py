@@ -22,6 +22,7 @@ friction = [0.5, 1.0]
 """
 
 
+@pytest.mark.slow
 def test_a_study_grows_and_a_smaller_one_leaves_it_whole(run, tmp_path):
     larger = STUDY.replace("steps = 100", "steps = 150").replace("replicas = 4", "replicas = 6")
     larger = larger.replace("[0.5, 1.0]", "[0.5, 1.0, 2.0]").replace("0.6", "0.1")
@@ -39,6 +40,7 @@ def test_a_study_grows_and_a_smaller_one_leaves_it_whole(run, tmp_path):
     assert xr.open_dataset(tmp_path / "out" / "small.nc").sizes["replica"] == 6
 
 
+@pytest.mark.slow
 def test_the_training_study_learns_and_names_its_best_cell(run, tmp_path):
     text = bundled.path_of("training").read_text().replace("replicas = 32", "replicas = 2")
     assert (result := run('format = "svg"\n' + text)).exit_code == 0, result.stderr
@@ -70,6 +72,7 @@ def test_a_plot_of_what_is_not_recorded_is_refused_before_the_run(run, tmp_path,
     assert not list(tmp_path.glob("out/*.blocks"))
 
 
+@pytest.mark.slow
 def test_a_smaller_request_leaves_the_retest_whole_and_a_new_file_may_judge(run, tmp_path):
     (tmp_path / "rule.py").write_text("def low(now): return now.value < 0.3")
     first = "retest = { replicas = 50 }" + STUDY.replace("{ below = 0.6 }", '"rule.py:low"')

@@ -59,6 +59,7 @@ def test_a_file_as_people_save_it_gives_the_same_results(run, tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_users_objective_args_matrices_and_float64(run, tmp_path):
     (tmp_path / "model.py").write_text(
         "def energy(x, centre):\n    return ((x - centre) ** 2).sum()\n"

@@ -61,6 +61,7 @@ plot.rates = { kind = "success_rates", sweeps = "*.retest" }
 """
 
 
+@pytest.mark.slow
 def test_problems_retests_and_the_summary(tmp_path):
     (tmp_path / "study.toml").write_text(PROBLEMS)
     assert invoke("run", tmp_path / "study.toml", "--out", tmp_path).exit_code == 0

@@ -56,6 +56,7 @@ def assert_same(function, *arrays):
             np.testing.assert_array_equal(actual, expected, strict=True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", FLOATS)
 @pytest.mark.parametrize("name", present(TRANSCENDENTAL))
 def test_functions_are_within_a_few_ulp(name, dtype, x64):
@@ -100,6 +101,7 @@ def test_powers_and_angles(dtype, x64):
         assert_within_ulps(actual[kept], expected[kept], 6)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", FLOATS)
 def test_exact_float_operations(dtype, x64):
     def function(x, y):
@@ -124,6 +126,7 @@ def test_exact_float_operations(dtype, x64):
     assert_within_ulps(fused(*squares)[0], in_jax(*squares)[0], 0)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", INTEGERS)
 def test_integer_operations(dtype, x64):
     names = [*COMPARISONS, "add", "sub", "mul", "div", "rem", "bitwise_and", "bitwise_or"]
@@ -143,6 +146,7 @@ def test_boolean_operations():
     assert_same(function, *np.array([[0, 0, 1, 1], [0, 1, 0, 1]], bool))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("source", [*FLOATS, *INTEGERS, bool])
 def test_conversions(source, x64):
     floats = source in FLOATS

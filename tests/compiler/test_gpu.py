@@ -39,6 +39,7 @@ def in_each_form(function, forms=GPU_FORMS):
             yield jax.block_until_ready(function(backend="fused")), expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANNEALERS)
 def test_every_method_follows_scan(name):
     job = aj.objectives.rastrigin, [2, -1, 0.5, 1], ANNEALERS[name].replace(step_size=0.002)
@@ -50,6 +51,7 @@ def test_every_method_follows_scan(name):
             np.testing.assert_allclose(values, scan.trace[field], atol=2e-4)
 
 
+@pytest.mark.slow
 def test_a_sweep_gives_each_lane_its_own_cell():
     def objective(x, centre, squared):
         return jnp.where(squared, jnp.sum((x - centre) ** 2), jnp.sum(x**4))
@@ -63,6 +65,7 @@ def test_a_sweep_gives_each_lane_its_own_cell():
             np.testing.assert_allclose(ours[field], scan[field], rtol=1e-3, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_huge_angle_is_exact_in_float64_too(x64):
     init = np.array([[1, 2, 3, 4], [3e9, 1, 2, 3], [1, 2, -7e20, 3]])
     job = lambda x: jnp.sin(x).sum(), init[0], aj.sa(step_size=0.1, temperature=1e-3)
@@ -92,6 +95,7 @@ def test_few_workspaces_serve_many_lanes(monkeypatch):
     np.testing.assert_allclose(sums, points.cumsum(axis=1), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_other_entry_points_run_on_the_kernel(tmp_path, monkeypatch):
     def results():
         job, options = (lambda x: x @ x, START, KSA), {"steps": 9, "replicas": 4}
@@ -156,6 +160,7 @@ def new_card(tmp_path, monkeypatch):
     gpu_trial.failure.cache_clear()
 
 
+@pytest.mark.slow
 def test_auto_tries_a_card_once_and_leaves_large_products_to_scan(new_card, monkeypatch):
     chosen = []
     jax.make_jaxpr(lambda: chosen.append(new_card()))()
@@ -166,6 +171,7 @@ def test_auto_tries_a_card_once_and_leaves_large_products_to_scan(new_card, monk
     assert "matrix products" in new_card(lambda x: x @ matrix @ x, np.ones(400)).reason
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("fault", ["differed from scan", "could not run on this card: no launch"])
 def test_auto_keeps_to_scan_where_the_trial_fails(fault, new_card, monkeypatch):
     def faulty(*given, usual=launch.launch):
@@ -222,6 +228,7 @@ def test_scan_keeps_float32_in_products_unless_told_otherwise(platform, asked, u
     assert "custom_call" not in text
 
 
+@pytest.mark.slow
 def test_setting_the_precision_changes_no_value_or_slope(monkeypatch):
     def outcome(scale):
         job = lambda x: jnp.sum((scale * np.eye(3)[::-1] @ x) ** 2), START, KSA
@@ -235,6 +242,7 @@ def test_setting_the_precision_changes_no_value_or_slope(monkeypatch):
     np.testing.assert_allclose(jax.value_and_grad(outcome)(1.5), expected, rtol=1e-5)
 
 
+@pytest.mark.exhaustive
 @needs_assembler
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
@@ -257,6 +265,7 @@ def test_every_operation_assembles_for_every_card(dtype, layout, x64):
         assert assembly.assemble(ptx, architecture).registers > 0
 
 
+@pytest.mark.exhaustive
 @needs_assembler
 @pytest.mark.parametrize("workload", WORKLOADS + LARGER_WORKLOADS, ids=lambda each: each.name)
 def test_the_workloads_lower_to_one_launch_in_place_and_spill_nothing(workload):

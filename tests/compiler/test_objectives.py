@@ -122,6 +122,7 @@ def assert_agrees(objective, points=POINTS, tolerance=1e-11):
     assert_all_kernels_agree(function, points, rtol=tolerance, atol=tolerance)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", PIECES)
 def test_piece(name, x64):
     def objective(x):

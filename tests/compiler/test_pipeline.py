@@ -30,6 +30,7 @@ def step(xp, total, scale, row):
     return total / 2 + xp.where(root > 1, xp.sin(root), root) * row[1] + row[0] / 2.0**40
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("size", [1, 16, 50])
 @pytest.mark.parametrize("huge_at", [None, 0, 4, STEPS - 1])
 def test_chunks_of_any_length_follow_a_plain_loop(size, huge_at):

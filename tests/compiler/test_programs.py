@@ -15,6 +15,7 @@ POINTS = np.random.default_rng(0).normal(size=(5, 6))
 
 
 # Seed 209 has an empty complex array.
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", sorted({*SEEDS, 209}))
 def test_every_form_of_kernel_agrees_with_jax(seed, x64):
     is_smooth = seed % 4 > 0

@@ -41,6 +41,7 @@ LARGE = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("form", ["rolled", "GPU rolled", "GPU team", "GPU block"])
 @pytest.mark.parametrize("name", LARGE)
 def test_values_and_gradients(name, form, x64):
@@ -57,6 +58,7 @@ def test_a_long_float32_sum_keeps_its_digits(form):
     np.testing.assert_allclose(fused(jnp.sum, terms, form=form)[0], terms.sum(1, float), 5e-7)
 
 
+@pytest.mark.slow
 def test_a_rolled_sweep_with_records_agrees_with_scan():
     annealer, axes = aj.iagle(step_size=0.05, energy=1, matrix="A2"), {"energy": [0.1, 1, 3]}
     record = {"trace": True, "every": 3, "tail_mean": 5, "first_hit": 6.0}
@@ -94,6 +96,7 @@ ALONG_DATA = [
 ]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("seed", range(*map(int, os.environ.get("PROGRAMS", "0:7").split(":"))))
 def test_generated_programs_along_data(seed, x64):
     random = np.random.default_rng(seed)

@@ -15,6 +15,7 @@ SUMS = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", SUMS)
 @settings(max_examples=4)
 @example(100_003)

@@ -35,6 +35,7 @@ def assert_identical(first, second):
         jax.tree.map(np.testing.assert_array_equal, getattr(first, name), getattr(second, name))
 
 
+@pytest.mark.exhaustive
 def test_values_are_the_objective_at_the_positions(backend):
     annealer = aj.iagle(step_size=0.02, energy=1)
     record = {"trace": "value"}
@@ -47,6 +48,7 @@ def test_values_are_the_objective_at_the_positions(backend):
     assert value == run.best_value.min() == pytest.approx(float(alpine(position)), abs=1e-5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [aj.iasa, aj.iaksa, functools.partial(aj.iagle, matrix="A2")])
 def test_resuming_equals_one_run_bit_for_bit(method, backend):
     record = aj.Record(tail_mean=50, first_hit=0.3, trace=True, every=7)
@@ -71,6 +73,7 @@ def test_the_replica_count_changes_no_replica():
     np.testing.assert_array_equal(few.position, many.position[:3])
 
 
+@pytest.mark.exhaustive
 def test_new_numbers_compile_nothing(backend):
     def run(scale, steps):
         weights = np.full(3, scale, np.float32)
@@ -87,6 +90,7 @@ def test_new_numbers_compile_nothing(backend):
     assert (compilations, cache.info().misses) == ([], kernels)
 
 
+@pytest.mark.exhaustive
 def test_changed_data_is_never_stale(backend):
     data = {"centre": np.zeros(3), "index": np.array([0]), "slope": 1.0, "heat": 0.0}
 
@@ -137,6 +141,7 @@ def test_keys_and_modules_in_args():
     assert run.value[0] == 0
 
 
+@pytest.mark.exhaustive
 def test_a_pytree_moves_as_its_flat_vector(backend):
     tree = {"a": [2, -1], "b": (np.float32(0.5), {"c": np.ones((2, 1), int)})}
 
@@ -168,6 +173,7 @@ def test_an_equinox_model_keeps_its_other_leaves():
     assert value < 1e-4
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 def test_precision_follows_the_start(dtype, backend, x64):
     annealer = aj.gle(step_size=0.1, temperature=0, damping="constant", matrix="A4")
@@ -180,6 +186,7 @@ def test_precision_follows_the_start(dtype, backend, x64):
     np.testing.assert_allclose(run.position, 1 / 3, atol=30 * np.finfo(dtype).eps)
 
 
+@pytest.mark.slow
 def test_starts_for_each_replica():
     def starts(**options):
         record = {"trace": ["position", "velocity"], "at": [0]}
@@ -194,6 +201,7 @@ def test_starts_for_each_replica():
     assert len(np.unique(many)) == 15
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("replicas", [3, 40])
 def test_jit_and_vmap_follow_the_plain_call(replicas):
     record = aj.Record(tail_mean=5, first_hit=1.0, trace="value", every=100)
@@ -221,6 +229,7 @@ def test_a_run_with_no_traced_input_works_under_jit():
     )
 
 
+@pytest.mark.slow
 def test_backend_choice_gives_its_reason():
     data = np.linspace(0, 1, 1000, dtype=np.float32)
     cases = {
@@ -238,6 +247,7 @@ def test_backend_choice_gives_its_reason():
         jax.jit(lambda x: aj.anneal(cases["'fft'"], x, KSA, steps=2, backend="fused"))(START)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("change", "message"),
     [
@@ -304,6 +314,7 @@ def test_progress_changes_no_result(capsys):
     assert_identical(shown, quiet)
 
 
+@pytest.mark.slow
 def test_one_interrupt_stops_a_long_run(backend):
     script = f"""
 import signal, threading, annealjax as aj

@@ -41,6 +41,7 @@ def test_both_modes_match_differences_in_every_input(replicas, integrator, x64):
     assert jax.jvp(outcome, (flat,), (direction,))[1] == pytest.approx(np.dot(expected, direction))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [aj.iasa, aj.iaksa, lambda **k: aj.gle(matrix="A2", **k)])
 def test_slopes_are_finite_at_a_small_temperature(method):
     def outcome(temperature, step_size):
@@ -56,6 +57,7 @@ def test_the_start_has_a_slope_at_zero_temperature():
     assert slope == pytest.approx(0.8**5)
 
 
+@pytest.mark.slow
 def test_a_diverged_neighbour_changes_no_slope():
     def outcome(parameters, init):
         annealer = aj.ksa(step_size=parameters[0], temperature=parameters[1])

@@ -54,6 +54,7 @@ def test_finite_blow_ups_on_alpine_are_flagged():
     assert np.median(run.value[~run.diverged]) < 50
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", METHODS)
 def test_sound_runs_are_not_flagged(method):
     """Hot and cold runs, from a minimum and from high up, at every scale and offset."""
@@ -81,6 +82,7 @@ def test_eulers_first_kick_is_not_a_blow_up():
     assert not jax.device_get(run.diverged).any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [aj.sa, aj.ksa])
 def test_rattling_in_a_kink_is_not_a_blow_up(method):
     annealer = method(step_size=0.01, temperature=0)
@@ -107,6 +109,7 @@ def bowl(x):
     return jnp.sum(x**2) / 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "annealer",
     [
@@ -124,6 +127,7 @@ def test_walls_do_not_hide_an_unstable_step(annealer):
         )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [aj.sa, aj.ksa])
 def test_a_kink_beside_a_minimum_on_a_wall_is_no_blow_up(method):
     job = lambda x: 30 * abs(x[0]) + x[1], [0.01, 0.0], method(step_size=0.01, temperature=1.0)
@@ -131,6 +135,7 @@ def test_a_kink_beside_a_minimum_on_a_wall_is_no_blow_up(method):
     assert not aj.sweep(*job, axes, steps=50_000, replicas=16, bounds=bounds)["diverged"].any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", METHODS)
 def test_a_step_onto_a_penalty_is_no_blow_up(method):
     def fenced(x, flat):
@@ -148,6 +153,7 @@ def test_a_step_onto_a_penalty_is_no_blow_up(method):
     assert (data["first_hit"] > 0).mean() > 0.5 and not data["diverged"].any()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["rastrigin", "ackley", "griewank"])
 @pytest.mark.parametrize("method", [aj.sa, aj.ksa, aj.gle])
 def test_a_descent_that_the_value_rounds_away_is_no_blow_up(method, name):

@@ -62,6 +62,7 @@ def assert_near(samples, expected):
     assert abs(samples.mean() - expected) < 4 * stats.sem(samples), (samples.mean(), expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_resampling_gives_the_partition_function_and_the_wells_shares(name):
     cooling = aj.Knots([0, 8000, 10_000, 10_200], [HOT, HOT, COLD, COLD])
@@ -81,6 +82,7 @@ def test_resampling_gives_the_partition_function_and_the_wells_shares(name):
     assert 200 < run.effective_size.min() <= run.effective_size.max() < 256
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", METHODS)
 @pytest.mark.parametrize("every", [1, 20])
 def test_the_coldest_rung_has_its_density_where_lone_replicas_are_stuck(name, every):
@@ -97,6 +99,7 @@ def test_the_coldest_rung_has_its_density_where_lone_replicas_are_stuck(name, ev
         assert aj.anneal(*job, **size, record=record).average[0].mean() < 0.01
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("integrator", ["splitting", "leapfrog"])
 def test_swaps_at_every_step_leave_a_well_exact(integrator):
     """A velocity holds half a kick, and scaling that with the rest would bias this by percents."""
@@ -147,6 +150,7 @@ def resampled(values, is_sound, uniforms, temperature):
     return jax.vmap(once)(uniforms)
 
 
+@pytest.mark.slow
 @given(st.integers(0, 10**6), st.sampled_from([2, 37]), st.sampled_from([1e-3, 1, 1e3]))
 @settings(max_examples=30)
 def test_copies_follow_the_weights_and_pass_over_the_diverged(seed, size, spread):
@@ -182,6 +186,7 @@ def assert_same(first, second, atol=0):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, 0, atol), first, second)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BOTH)
 def test_chunks_resuming_and_cores_change_nothing(name, backend, monkeypatch):
     whole = run_of(name, backend=backend)
@@ -196,6 +201,7 @@ def test_chunks_resuming_and_cores_change_nothing(name, backend, monkeypatch):
         assert_same(jax.tree.map(lambda x, y: x[: len(y)], larger, outcome(whole)), outcome(whole))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BOTH)
 def test_every_backend_and_transformation_takes_the_same_path(name):
     def at(energy, backend):
@@ -213,6 +219,7 @@ def test_every_backend_and_transformation_takes_the_same_path(name):
         assert_same(jax.jit(at, static_argnums=1)(energies[0], "fused"), first, atol=2e-3)
 
 
+@pytest.mark.slow
 def test_a_run_can_be_differentiated_along_its_path(x64):
     def mean(energy):
         keywords = {
@@ -227,6 +234,7 @@ def test_a_run_can_be_differentiated_along_its_path(x64):
     assert jax.grad(mean)(0.6) == pytest.approx(float(slope), rel=1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BOTH)
 def test_a_diverged_replica_stays_apart(name):
     """Its point is by far the lowest, so every other replica would take it."""
@@ -240,6 +248,7 @@ def test_a_diverged_replica_stays_apart(name):
     assert run.position[1] == 60 and abs(np.delete(run.position, 1)).max() < 20
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BOTH)
 def test_points_from_far_apart_starts_raise_no_false_alarm(name):
     starts = np.random.default_rng(0).normal(size=(240, 3)) * np.geomspace(1e-3, 1e2, 240)[:, None]
@@ -301,6 +310,7 @@ def test_mistakes_are_named(mistake, message):
         mistake()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BOTH)
 @pytest.mark.parametrize("replicas", [12, 1536])
 def test_rare_cases_are_redone_within_their_round(name, replicas, monkeypatch):

@@ -43,6 +43,7 @@ def assert_same(first, second):
     xr.testing.assert_equal(*(x.to_xarray().drop_vars("backend_reason") for x in (first, second)))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("keep", [saved, pickled])
 @pytest.mark.parametrize(
     "annealer",
@@ -68,6 +69,7 @@ def test_a_copy_needs_no_objective():
     assert_same(aj.resume(copy.deepcopy(job()), steps=20), job(steps=40))
 
 
+@pytest.mark.slow
 def test_a_new_process_goes_on_bit_for_bit(tmp_path, backend):
     well = aj.objectives.double_well
     first, whole = (
@@ -121,6 +123,7 @@ def test_code_is_never_stored_and_is_asked_for_again(tmp_path):
     assert_same(resumed, job(annealer, steps=40, record=record))
 
 
+@pytest.mark.slow
 def test_new_settings_keep_the_count_and_the_noise_going():
     switched = aj.sa(step_size=0.05, temperature=lambda step: jnp.where(step < 20, 1.0, 0.2))
     run = job(aj.sa(step_size=0.05, temperature=1.0))

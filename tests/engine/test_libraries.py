@@ -48,6 +48,7 @@ OBJECTIVES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_two_cold_steps_follow_the_gradient(name):
     fun, annealer = OBJECTIVES[name], aj.sa(step_size=0.05, temperature=0.0, integrator="euler")

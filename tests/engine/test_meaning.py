@@ -12,6 +12,7 @@ from annealjax.methods import Constant, Cooling, FixedThreshold
 STILL = aj.sa(step_size=1e-12, temperature=0.0)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("fun", "argument"),
     [
@@ -62,6 +63,7 @@ def test_a_trace_is_checked_too_and_masked_padding_is_allowed():
     assert run.value == 5
 
 
+@pytest.mark.exhaustive
 def test_a_users_modules_see_changed_data_and_a_resumed_run_does_not(backend):
     now = {"pace": 1.0, "heat": np.float32([1]), "level": 0.0}
 
@@ -117,6 +119,7 @@ def test_with_bounds_a_dynamics_says_what_turns_round():
     assert run(Counting, None).state["travelled"] == run(Told, (-1, 2.5)).state["travelled"] == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [aj.iaksa, aj.iagle])
 def test_a_replica_that_has_not_moved_is_at_its_running_minimum(method, backend):
     starts = np.random.default_rng(0).normal(size=(64, 12)).astype("f4")

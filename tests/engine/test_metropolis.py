@@ -26,6 +26,7 @@ def errors(run, low=-12, high=12, every=1):
     return abs(samples.mean() - np.average(values, weights=np.exp(-values))) / stats.sem(samples)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG_STEPS)
 def test_the_density_is_exact_where_the_plain_one_is_biased(name, backend):
     def run(**changes):
@@ -36,6 +37,7 @@ def test_the_density_is_exact_where_the_plain_one_is_biased(name, backend):
     assert errors(run()) > 30 and errors(run(metropolis=True)) < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LONG_STEPS)
 def test_it_is_exact_behind_walls_and_under_swaps(name):
     job = well, np.zeros(2), LONG_STEPS[name].replace(metropolis=True)
@@ -45,6 +47,7 @@ def test_it_is_exact_behind_walls_and_under_swaps(name):
     assert errors(aj.anneal(*job, **size, interaction=ladder), every=2) < 4
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", LONG_STEPS)
 def test_the_acceptance_rate_is_the_share_of_steps_that_moved(name):
     annealer = LONG_STEPS[name].replace(metropolis=True)
@@ -88,6 +91,7 @@ def test_a_users_dynamics_sees_the_value(backend):
         optimizer.update(2 * x, state)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", LONG_STEPS)
 def test_the_units_of_energy_do_not_matter(name, backend):
     def run(unit):

@@ -42,6 +42,7 @@ def test_thirteen_rounds_match_the_known_answers_of_random123(words):
     assert noise.threefry(key, first, second, rounds=13) == (low, high)
 
 
+@pytest.mark.slow
 def test_distribution(draws):
     for coordinate in range(5):
         assert stats.kstest(draws[..., coordinate].ravel(), "norm").pvalue > 1e-3

@@ -12,6 +12,7 @@ ANNEALER = aj.gle(step_size=0.05, energy=1, matrix="A2")
 anneal = functools.partial(aj.anneal, lambda x: x @ x, [3, -2], ANNEALER, steps=200, replicas=35)
 
 
+@pytest.mark.exhaustive
 def test_records_agree_with_the_full_trace(backend):
     record = aj.Record(tail_mean=30, first_hit=lambda now: now.position[0] < -1, trace=True)
     run = anneal(record=record, backend=backend)
@@ -29,6 +30,7 @@ def test_first_hit_at_the_start_and_never():
     assert (anneal(record={"first_hit": -1}).first_hit == -1).all()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("thinning", "steps"),
     [({"every": 60}, [0, 60, 120, 180]), ({"at": [7, 1, 200, 999]}, [1, 7, 200])],
@@ -45,6 +47,7 @@ def test_a_thinned_function_of_the_state(thinning, steps, backend):
     np.testing.assert_allclose(run.trace["heat"][0], expected, rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_chunking_changes_no_result(backend, monkeypatch):
     record = {"trace": "position", "every": 3}
     whole = anneal(record=record, backend=backend)

@@ -34,6 +34,7 @@ def scaled(method, scale, rate, energy=0.5):
     return METHODS[method](**keywords)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("bounds", [None, (-4, 4)])
 @pytest.mark.parametrize("method", ["sa", "iasa", "ksa", "gle"])
 @settings(max_examples=8)
@@ -69,6 +70,7 @@ def test_the_start_temperature_follows_the_energy_unless_given():
     np.testing.assert_allclose(data["trace"].sel(step=0).squeeze(), [5e-3, 5e3], rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scale", [1e-12, 1e12])
 def test_tuning_takes_the_same_steps_in_any_units(scale):
     def tuned(s):
@@ -83,6 +85,7 @@ def test_tuning_takes_the_same_steps_in_any_units(scale):
     np.testing.assert_allclose(tuned(scale), expected, rtol=0.02, atol=0.01)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("length", [150, 151, 777])
 def test_a_schedule_may_round_below_zero_but_not_go_there(length):
     falling = optax.linear_schedule(1e-2, 0.0, length)
@@ -96,6 +99,7 @@ def test_a_schedule_may_round_below_zero_but_not_go_there(length):
         ends(lambda n: 1e-12 * (falling(n) - 1e-4))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("temperature", [0.0, 1.0])
 @pytest.mark.parametrize(
     ("method", "keywords"),
@@ -112,6 +116,7 @@ def test_without_friction_a_step_is_verlets(method, keywords, temperature):
     np.testing.assert_allclose(run.position, np.cos(300 * 2 * np.arcsin(0.05)), atol=1e-4)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("bounds", [None, (0, 2e6)])
 @pytest.mark.parametrize(
     "annealer",

@@ -26,6 +26,7 @@ def spread(rate, temperature):
     return temperature + rate * float(DATA.var()) / BATCH.size / (2 - rate)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("temperature", [0.0, 0.1])
 def test_the_spread_includes_the_noise_of_the_batches(backend, temperature):
     annealer, count = aj.sa(step_size=0.2, temperature=temperature), 20_000
@@ -36,6 +37,7 @@ def test_the_spread_includes_the_noise_of_the_batches(backend, temperature):
     assert not run.diverged.any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", [aj.sa, aj.iagle])
 def test_values_are_on_all_the_data_on_either_backend(method):
     job = misfit, 0.0, method(step_size=0.2, temperature=0.01)
@@ -75,6 +77,7 @@ def test_a_ramp_follows_the_step(backend):
     np.testing.assert_allclose([run.value, run.best_value], (expected - 1.6) ** 2 / 2, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_stored_sweep_of_batches_grows(tmp_path):
     job = misfit, 0.0, aj.ksa(learning_rate=0.1, temperature=0), {"momentum": [0.5, 0.9]}
     options = {"args": (BATCH,), "backend": "fused"}
@@ -93,6 +96,7 @@ def test_a_saved_run_keeps_its_data(tmp_path):
     np.testing.assert_array_equal(resumed.best_value, whole.best_value)
 
 
+@pytest.mark.slow
 def test_slopes_and_tuning_see_the_noise_of_the_batches():
     job = misfit, 0.0, aj.sa(learning_rate=0.4, temperature=0.1), "learning_rate"
     options = {"steps": 60, "replicas": 4000, "args": (BATCH,), "measure": "value"}
@@ -103,6 +107,7 @@ def test_slopes_and_tuning_see_the_noise_of_the_batches():
     assert tuned.improved and tuned.annealer.settings["learning_rate"] < 0.3
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", ["sa", "ksa", "gle", "iaksa"])
 def test_the_best_cell_becomes_the_optimizer_that_follows_it(method):
     def bowl(x):
@@ -156,6 +161,7 @@ def test_a_first_hit_is_by_the_whole_value(level, expected):
 ROWS = np.float32(np.random.default_rng(0).normal(size=(256, 4)))
 
 
+@pytest.mark.slow
 def test_a_blow_up_by_fits_and_starts_is_seen():
     def squares(w, rows):
         return jnp.mean((rows @ (w - 1)) ** 2) / 2
@@ -165,6 +171,7 @@ def test_a_blow_up_by_fits_and_starts_is_seen():
     assert results["diverged"].mean("replica").values.tolist() == [0, 1]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("bounds", "diverged"), [((-10, 10), [0, 1]), ((2, 2.1), [0])])
 def test_walls_hide_no_blow_up_and_make_none(bounds, diverged):
     axes = {"learning_rate": [0.1, 4.5][: len(diverged)]}

@@ -23,6 +23,7 @@ def test_reflection_equals_bouncing_one_wall_at_a_time(low, width, x):
     assert (position[0], signs[0]) == (x, sign)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [aj.sa, aj.ksa, aj.gle])
 def test_steps_wider_than_the_box_stay_inside_and_fill_it(method, backend):
     def flat_inside(x):
@@ -35,6 +36,7 @@ def test_steps_wider_than_the_box_stay_inside_and_fill_it(method, backend):
     assert stats.kstest(run.position.ravel(), stats.uniform(0.1, 0.2).cdf).pvalue > 1e-3
 
 
+@pytest.mark.exhaustive
 def test_pinned_and_open_coordinates(backend):
     def objective(x):
         return jnp.sqrt(x[0]) + x[1] - x[2] + x[3] ** 2 / 2

@@ -37,6 +37,7 @@ def step(stride, row, walk, _normals):
 BODY = Body(step, observe=lambda _stride, _row, walk: walk.place[1])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("kind", [CpuExecutor, TiledScanExecutor, ShardedScanExecutor])
 @settings(max_examples=8)
 @given(st.lists(st.integers(1, 5000), min_size=1, max_size=3), st.integers(0, 99))
@@ -164,6 +165,7 @@ for each in aj.Resample(size=6, every=2), aj.Exchange(size=3, hottest=4, every=2
     run_script(JOBS + script, devices=4)
 
 
+@pytest.mark.slow
 def test_worker_threads_use_the_default_device():
     script = """
 import jax, jax.numpy as jnp, annealjax as aj

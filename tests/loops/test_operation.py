@@ -37,6 +37,7 @@ def kernel_calls(monkeypatch):
     return calls
 
 
+@pytest.mark.slow
 def test_a_jitted_run_and_its_resumption_follow_the_plain_call_over_several_windows(kernel_calls):
     def resumed(centre):
         return aj.resume(anneal(0.01, centre, steps=4000, record=RECORD), steps=5000)
@@ -50,6 +51,7 @@ def test_a_jitted_run_and_its_resumption_follow_the_plain_call_over_several_wind
         jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), *pair)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("wrap", [lambda function: function, jax.jit])
 def test_nested_vmaps_are_lanes_of_one_call(wrap, kernel_calls):
     energies, centres = np.float32([0.5, 1, 2]), np.float32([[0, 0, 1], [1, -1, 0]])
@@ -72,6 +74,7 @@ def test_a_run_inside_lax_scan(kernel_calls):
     np.testing.assert_allclose(centre, expected, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_gradients_by_differences_use_the_kernel_under_jit_and_vmap(kernel_calls):
     def slopes(energy):
         job = bowl, START, aj.ksa(step_size=0.02, energy=energy, start_temperature=9)
@@ -101,6 +104,7 @@ def test_vmap_counts_towards_the_choice():
     assert jax.eval_shape(jax.vmap(run), np.arange(10**4)).backend == "fused"
 
 
+@pytest.mark.slow
 def test_a_derivative_takes_scan_from_either_side_of_jit_and_vmap():
     def outcome(x):
         run = aj.anneal(jnp.square, x, aj.sa(step_size=0.1, temperature=0), steps=5)
@@ -113,6 +117,7 @@ def test_a_derivative_takes_scan_from_either_side_of_jit_and_vmap():
     np.testing.assert_allclose([slope, *late, *early], 0.8**5, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_an_empty_batch_and_an_export():
     def values(energy):
         return anneal(energy).value

@@ -13,6 +13,7 @@ FUNCTIONS = "sin cos tan exp exp2 expm1 log log1p tanh sinh cosh asin acos asinh
 FUNCTIONS += "cbrt sqrt rsqrt erf erfc erf_inv lgamma digamma logistic".split()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("names", [FUNCTIONS, ["atan"]])
 def test_functions_are_right_in_every_lane(names, dtype, x64):

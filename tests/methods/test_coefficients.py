@@ -13,6 +13,7 @@ def coefficients(annealer, step=1):
     return jax.jit(lambda a: a.coefficients(jnp.int32(step), 1))(annealer.prepared(np.float32))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", BLOCKS)
 @pytest.mark.parametrize("relaxation", [1e-9, 1e-7, 1e-6, 1e-3, 1, 30, 1e6, 1e30])
 def test_decay_and_noise_hold_in_float32(name, relaxation):
@@ -27,6 +28,7 @@ def test_decay_and_noise_hold_in_float32(name, relaxation):
     np.testing.assert_allclose(bath.spread @ bath.spread.T, covariance, atol=1e-5 * loss.max())
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", METHODS)
 def test_zero_temperature_is_the_limit(method):
     settings = {"threshold": 0.5} if "threshold" in METHODS[method].keywords else {}
@@ -60,6 +62,7 @@ def test_landscape_factor(temperature, value, factor):
     assert force.factor == pytest.approx(factor)
 
 
+@pytest.mark.slow
 def test_bath_is_differentiable_at_the_identity():
     def spread(matrix):
         annealer = aj.gle(step_size=0.1, temperature=0.5, matrix=matrix)

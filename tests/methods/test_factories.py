@@ -17,6 +17,7 @@ OTHER_VALUES = {
 }
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("method", "keyword"),
     [

@@ -15,6 +15,7 @@ def double_well(x):
     return (x**2 - 1) ** 2 + x / 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("walls", [None, (-0.8, 1.2)])
 @pytest.mark.parametrize("method", ["sa", "isa", "ksa", "iksa", "gle", "igle"])
 def test_density_on_a_double_well(method, walls):
@@ -32,6 +33,7 @@ def test_density_on_a_double_well(method, walls):
     assert (abs(observed - other) > 4 * error + 0.02 * expected).any()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("matrix", ["A1", "A2", "A3", "A4"])
 def test_velocity_and_memory_have_variance_t(matrix):
     annealer = aj.gle(step_size=0.1, temperature=0.4, matrix=matrix)

@@ -52,6 +52,7 @@ def follow(reference, steps, size):
         reference.step(n, np.sum(x**2 / 4 + np.cos(3 * x)), x / 2 - 3 * np.sin(3 * x), xi)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(("method", "more"), CASES)
 def test_path_matches_numpy(method, more, x64):
     settings, start = settings_for(method, **more), [2.0, -1.0, 0.3]
@@ -69,6 +70,7 @@ def test_path_matches_numpy(method, more, x64):
             np.testing.assert_allclose(run.state[name].ravel(), expected, atol=1e-9)
 
 
+@pytest.mark.exhaustive
 def test_users_modifier_and_schedule_match_numpy(backend, x64):
     def cooling(n):
         return 2 * 0.9**n
@@ -123,6 +125,7 @@ def exact_moments(method, time, temperature, k=2.0):
     return np.array([flow[0, 0], (stationary - flow @ stationary @ flow.T)[0, 0]])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("method", "integrator", "order"),
     [

@@ -15,6 +15,7 @@ ICOSAHEDRON = np.array(
 )
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("objective", WITH_POSITIONS, ids=lambda each: each.name)
 @pytest.mark.parametrize("rotated", [False, True])
 def test_the_stated_minimum_is_the_lowest_point(objective, rotated, x64):
@@ -29,6 +30,7 @@ def test_the_stated_minimum_is_the_lowest_point(objective, rotated, x64):
     assert jax.jit(jax.vmap(objective))(grid).min() >= value - 1e-9
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("name", "x", "expected"),
     [
@@ -64,6 +66,7 @@ def test_rotation_couples_the_coordinates():
         rotated(np.zeros(2))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", OBJECTIVES)
 def test_every_objective_fuses(name):
     start = np.random.default_rng(0).normal(size={"five_wells": 2, "network": 8}.get(name, 6))

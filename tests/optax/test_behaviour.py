@@ -30,6 +30,7 @@ def rugged(x):
 START = jnp.array([1.0, -0.5, 2.0])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("momentum", [None, 0.0, 0.5, 0.9])
 def test_at_temperature_zero_it_is_sgd(momentum):
     plain = momentum is None
@@ -38,6 +39,7 @@ def test_at_temperature_zero_it_is_sgd(momentum):
     np.testing.assert_allclose(path(ours, rugged, START, 30), expected, atol=1e-5)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("rate", [0.02, 0.4])
 @pytest.mark.parametrize(
     ("name", "keywords"), [("sa", {}), ("ksa", {}), ("gle", {}), ("gle", {"matrix": "A3"})]
@@ -78,6 +80,7 @@ ANNEALERS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ANNEALERS)
 def test_a_wrapped_annealer_follows_the_scan_backend(name):
     start = {"a": START, "b": jnp.ones((2, 2)), "c": jnp.float32(0.3)}
@@ -98,6 +101,7 @@ def test_the_landscapes_factor(temperature):
     np.testing.assert_allclose(pull(modified) / -0.1, expected, rtol=1e-4)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("odd", [-50.0, -np.inf, np.inf, np.nan])
 def test_one_odd_minibatch_does_not_pin_the_running_minimum(odd):
     tx = aj.optax.iaksa(0.1, 1e-3, key=0)
@@ -111,6 +115,7 @@ def test_one_odd_minibatch_does_not_pin_the_running_minimum(odd):
     np.testing.assert_allclose(state.landscape["threshold"], 1, atol=0.01)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", aj.methods.METHODS)
 def test_defaults_train_a_network_on_minibatches(name):
     inputs = jax.random.normal(jax.random.key(0), (512, 2))
@@ -132,6 +137,7 @@ def test_defaults_train_a_network_on_minibatches(name):
     assert loss(trained, jnp.arange(512)) < 0.2 < 0.6 < loss(params, jnp.arange(512))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["isa", "iaksa", "igle"])
 def test_every_keyword_matters_and_may_be_a_schedule(name):
     factory, base = getattr(aj.optax, name), {"learning_rate": 0.1, "temperature": 0.1, "key": 0}

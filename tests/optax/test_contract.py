@@ -43,6 +43,7 @@ def assert_close(actual, expected):
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-6), actual, expected)
 
 
+@pytest.mark.slow
 def test_transformations_and_wrappers(factory):
     tx = factory(0.1, 0.01, key=3)
     assert isinstance(tx, optax.GradientTransformationExtraArgs)
@@ -69,6 +70,7 @@ def test_transformations_and_wrappers(factory):
     assert_close(train(optax.apply_if_finite(tx, 3))[0], expected)
 
 
+@pytest.mark.exhaustive
 def test_masks_and_partitions(factory):
     tx, twins = factory(0.1, 0.01, key=0), {"a": jnp.ones(3), "b": jnp.ones(3)}
     masked = optax.masked(tx, {"a": True, "b": False})
@@ -94,6 +96,7 @@ def test_the_state_is_built_by_tree_maps(factory):
     assert tx.update({"a": None}, tx.init({"a": None}), value=1.0)[0] == {"a": None}
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float32, jnp.float64])
 def test_types_are_kept(factory, dtype, x64):
     tx = factory(optax.linear_schedule(0.0, 0.1, 3), 0.01, key=0)
@@ -106,6 +109,7 @@ def test_types_are_kept(factory, dtype, x64):
     assert all((leaf == 0).all() for leaf in warming.values())
 
 
+@pytest.mark.exhaustive
 def test_the_state_survives_serialisation(factory, tmp_path):
     tx = factory(0.1, 0.01, key=jax.random.key(5))
     params, state = train(tx)

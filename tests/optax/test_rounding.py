@@ -19,6 +19,7 @@ def train(tx, params, steps, gradient=lambda p: p, tells=True, state=None):
     return jax.lax.scan(step, (params, state or tx.init(params)), length=steps)[0][0]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("name", ["learning_rate", "temperature", "momentum", "strength", "lift"])
 def test_a_schedule_may_round_below_zero(name):
     falling = optax.linear_schedule(1e-2, -1e-10, 15)
@@ -31,6 +32,7 @@ def test_a_momentum_of_one_is_verlet():
     np.testing.assert_allclose(ends, train(optax.sgd(0.01, 1.0), jnp.ones(1), 100), atol=1e-4)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [aj.optax.sa, aj.optax.ksa, aj.optax.gle])
 @pytest.mark.parametrize(
     ("dtype", "centre", "tells"),

@@ -113,6 +113,7 @@ def test_a_call_that_is_cut_short_keeps_what_it_has():
     assert set(aj.minimize(bowl, BOX, args=aj.Each(centres(9000)), max_time=1e-6).status) == {2}
 
 
+@pytest.mark.slow
 def test_a_memory_map_is_read_a_few_rows_at_a_time(tmp_path, monkeypatch, capsys):
     data = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", np.float32, (20_000, 500))
     data[:] = np.linspace(-1, 1, len(data))[:, None]

@@ -27,6 +27,14 @@ def test_a_wide_basin_does_not_hide_a_narrow_one():
     assert all(aj.minimize(decoy, [(-5, 5)] * 2, rng=seed).fun < -20 for seed in range(10))
 
 
+def test_cusps_that_differ_only_beyond_rounding_do_not_confirm_each_other():
+    def crossed(x):
+        height = jnp.exp(abs(100 - jnp.linalg.norm(x) / np.pi))
+        return -1 / (abs(jnp.sin(x[0]) * jnp.sin(x[1]) * height) + 1) ** 0.1
+
+    assert aj.minimize(crossed, [(-10, 10)] * 2, rng=0).fun == -1
+
+
 def test_a_sum_of_rippled_terms_in_many_dimensions():
     centre, scale = np.linspace(-4, 4, 40), np.geomspace(1, 3, 40)
 

@@ -24,6 +24,7 @@ def run():
     return aj.anneal(double_well, [1.0], KSA, **OPTIONS)
 
 
+@pytest.mark.slow
 def test_failure_curves_count_diverged_replicas_as_failures(run):
     axes = {"method": ["ksa", "gle"], "step_size": [0.1, 3]}
     data = aj.sweep(double_well, [1.0], KSA, axes, **OPTIONS)

@@ -20,6 +20,7 @@ LADDER, POPULATION = aj.Exchange(size=4, hottest=5, every=3), aj.Resample(size=6
 SIZE = {"steps": 40, "replicas": 24}
 
 
+@pytest.mark.slow
 def test_each_cell_is_the_run_that_anneal_gives_in_blocks_of_any_size():
     axes = {"hottest": [2, 9], "size": [2, 4], "energy": [0.3, 1]}
     keywords = {"interaction": LADDER, "success": {"below": 0.3}, **SIZE}
@@ -36,6 +37,7 @@ def test_each_cell_is_the_run_that_anneal_gives_in_blocks_of_any_size():
     assert (cell["success_low"], cell["success_high"]) == pytest.approx(wilson_interval(wins, 6))
 
 
+@pytest.mark.slow
 def test_interactions_and_metropolis_are_axes_and_are_stored(tmp_path, monkeypatch):
     axes = {"interaction": [None, POPULATION, LADDER], "metropolis": [False, True]}
     keywords = {"record": {"average": "value", "burn_in": 4}, "block_size": 12, **SIZE}
@@ -91,6 +93,7 @@ def test_standard_errors_count_groups():
     assert 0.7 < spread / np.sqrt(np.mean([each.stderr**2 for each in slopes])) < 1.4
 
 
+@pytest.mark.slow
 def test_the_hottest_rung_is_tuned_and_differenced():
     def crossings(run):
         return -run.round_trips
@@ -155,6 +158,7 @@ def test_a_paired_difference_is_scipys_and_is_narrower_for_shared_noise():
     )
 
 
+@pytest.mark.slow
 def test_cells_are_compared_alike_however_they_were_selected():
     axes = {"interaction": {"no": None, "ladder": LADDER, "all": aj.Resample(size=24)}}
     data = aj.sweep(*JOB, axes, **SIZE, record={"first_hit": 0.2, "trace": ["temperature"]})
@@ -188,6 +192,7 @@ def test_the_interval_of_a_difference_in_rates_covers_the_truth(shares):
     assert ((found["low"] < truth) & (truth < found["high"])).mean() > 0.935
 
 
+@pytest.mark.exhaustive
 def test_an_average_is_the_mean_of_the_trace(backend):
     def moments(snapshot):
         return {"square": snapshot.position**2, "left": snapshot.position[0] < 2}
@@ -216,6 +221,7 @@ def test_success_may_be_a_function_and_a_store_follows_its_changes(tmp_path):
     )
 
 
+@pytest.mark.slow
 def test_a_retest_scores_the_best_cell_on_the_next_key():
     axes, keywords = {"energy": [1e-4, 1, 1e3]}, {"steps": 200, "success": {"below": 0.5}}
     keywords["record"] = {"first_hit": 0.01}
@@ -270,6 +276,7 @@ def run_study(folder, text):
     )
 
 
+@pytest.mark.slow
 def test_a_study_file_says_all_of_it(tmp_path):
     result = run_study(tmp_path, STUDY)
     assert result.exit_code == 0 and "time to" in result.stdout, result.stderr
@@ -282,6 +289,7 @@ def test_a_study_file_says_all_of_it(tmp_path):
     assert (settings["interaction"], settings["metropolis"]) == ("exchange", True)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [

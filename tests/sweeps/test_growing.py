@@ -53,6 +53,7 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("block-*")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("more", [{"replicas": 5}, {"axes": WIDER}, {"steps": 50}, LARGE], ids=list)
 def test_a_grown_sweep_equals_one_run_at_once(tmp_path, more):
     small, whole = sweep(out=tmp_path), sweep(**more)
@@ -64,6 +65,7 @@ def test_a_grown_sweep_equals_one_run_at_once(tmp_path, more):
     assert contents(tmp_path) == after
 
 
+@pytest.mark.slow
 def test_only_what_is_new_runs(tmp_path, steps_taken):
     sweep(out=tmp_path)
     sweep(out=tmp_path, steps=50)
@@ -91,6 +93,7 @@ def test_another_value_under_an_old_label_is_refused(tmp_path):
         sweep(out=tmp_path, axes={"energy": {"hot": 4, "cold": 1}})
 
 
+@pytest.mark.slow
 def test_growing_can_be_stopped_before_any_file_is_written(tmp_path, monkeypatch):
     """Each try writes a random few files more, as if it were killed there."""
     small, whole, random = sweep(out=tmp_path), sweep(**LARGE), np.random.default_rng(0)
@@ -114,6 +117,7 @@ def test_growing_can_be_stopped_before_any_file_is_written(tmp_path, monkeypatch
     assert kills > 3
 
 
+@pytest.mark.slow
 def test_a_store_of_format_1_grows(tmp_path):
     def well(x):
         gap = x * x - 1

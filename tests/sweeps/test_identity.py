@@ -32,6 +32,7 @@ def through_numpy(value, slope):
     return fun
 
 
+@pytest.mark.slow
 def test_what_changes_inside_a_callback_is_noticed(tmp_path):
     def run(value=lambda x: x @ x, slope=lambda x: 2 * x, **options):
         return aj.sweep(through_numpy(value, slope), *JOB, **HALVES, out=tmp_path, **options)
@@ -116,6 +117,7 @@ def resumed(tmp_path):
     return resume
 
 
+@pytest.mark.slow
 def test_sweeps_of_the_last_release_go_on(resumed):
     resumed("integer-axis")
     resumed("energy-of-one")

@@ -67,6 +67,7 @@ def test_blocks_cover_every_lane_once(batches, cells, replicas, lanes):
     assert (visits[:batches, :cells, :replicas] == 1).all() and partition.lanes <= lanes
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("block_size", [2, 12])
 @pytest.mark.parametrize("init", [uniform, np.linspace(-1, 1, 10).reshape(5, 2)])
 def test_blocks_do_not_change_the_results(block_size, init):
@@ -76,6 +77,7 @@ def test_blocks_do_not_change_the_results(block_size, init):
     xr.testing.assert_allclose(cut, uncut, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_stored_results_equal_unstored_ones_and_are_not_run_again(whole, tmp_path, monkeypatch):
     xr.testing.assert_identical(sweep(out=tmp_path), whole)
     written = blocks_in(tmp_path)
@@ -115,6 +117,7 @@ def steps_written(monkeypatch, stop_at=()):
     return steps
 
 
+@pytest.mark.exhaustive
 def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
     steps = steps_written(monkeypatch, stop_at=(5, 17))
     changes = {"axes": {"energy": [1, 2]}, "backend": backend}
@@ -125,6 +128,7 @@ def test_a_block_resumes_from_its_checkpoint(tmp_path, monkeypatch, backend):
     assert steps == list(range(1, 31)) and not list(tmp_path.glob("*/checkpoint*"))
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
@@ -173,6 +177,7 @@ def test_data_counts_by_its_numbers_however_it_is_held(tmp_path):
         run([0, 2], [1, 2])
 
 
+@pytest.mark.slow
 def test_plots_and_medians_pass_over_missing_replicas(tmp_path):
     record = {"trace": "value", "first_hit": 1e9}
     part = sweep(axes={}, replicas=40, record=record, shard="0/4", out=tmp_path)
@@ -188,6 +193,7 @@ def flipped(content):
     return content[:middle] + bytes([content[middle] ^ 1]) + content[middle + 1 :]
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("damage", [flipped, lambda content: content[:900], lambda _: b"", None])
 def test_only_a_damaged_block_is_redone(whole, tmp_path, damage):
     sweep(out=tmp_path)
@@ -293,6 +299,7 @@ def with_groups(**options):
     return aj.sweep(aj.objectives.double_well, [1.0], annealer, axes, **options)
 
 
+@pytest.mark.slow
 def test_a_store_with_groups_and_witnesses_opens_and_goes_on(tmp_path, monkeypatch):
     """It holds the first block, and the second at step 7."""
     whole, part = with_groups(), aj.load(STORED / "groups")

@@ -19,6 +19,7 @@ def well(x, centre=0.0):
     return jnp.sum((x - centre) ** 2 + jnp.cos(3 * x))
 
 
+@pytest.mark.slow
 def test_each_cell_equals_its_own_run(backend):
     axes = {"energy": [0.1, 1, 3], "matrix": ["A1", "a4"], "centre": [0.0, 1.0], "speed": [1, 2]}
     record = {"tail_mean": 5, "trace": "value", "every": 10}
@@ -37,12 +38,14 @@ def test_each_cell_equals_its_own_run(backend):
             np.testing.assert_allclose(cell[name], getattr(run, name), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_numeric_axes_share_one_kernel(kernels_compiled):
     axes = {"step_size": [0.01, 0.02], "friction": np.linspace(1, 2, 9), "matrix": ["A2", "A3"]}
     aj.sweep(lambda x: x[0] ** 4 + x[1] ** 6, START, GLE, axes, **SHORT)
     assert len(kernels_compiled) == 1
 
 
+@pytest.mark.slow
 def test_methods_labelled_matrices_and_labelled_args():
     data = aj.sweep(well, START, GLE, {"method": ["sa", aj.ksa], "temperature": [0.5]}, **SHORT)
     run = aj.anneal(well, START, aj.ksa(step_size=0.05, temperature=0.5), **SHORT)

@@ -76,6 +76,7 @@ def test_the_rate_and_its_best_energy():
     assert theory.best_energy(2, 1, 0.05) == pytest.approx(peak, abs=1e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("k", [0.04, 1, 30])
 def test_known_best_gaps(k):
     gap, tuned = theory.best_spectral_gap(aj.ksa(step_size=0.1, temperature=1), k)
@@ -86,6 +87,7 @@ def test_known_best_gaps(k):
     assert (gap, friction, friction * strength) == pytest.approx(expected, rel=5e-3)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("method", "keywords"),
     [

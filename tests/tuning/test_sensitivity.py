@@ -20,6 +20,7 @@ def quadratic(x, stiffness=1.0):
     return stiffness * jnp.sum(x**2) / 2
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("steps", "slope", "error"), [(500, -2.32, 0.14), (2000, -1.77, 0.10), (10_000, -2.49, 0.09)]
 )
@@ -30,6 +31,7 @@ def test_the_default_agrees_with_independent_paired_differences(steps, slope, er
     assert found.stderr == pytest.approx(error, rel=0.3)
 
 
+@pytest.mark.slow
 def test_the_pathwise_estimator_has_the_wrong_sign_when_replicas_change_wells():
     options = {"steps": 10_000, "replicas": 128, "estimator": "pathwise"}
     found = aj.sensitivity(wells, START, KSA, "energy", **options)["energy"]
@@ -68,6 +70,7 @@ def exact_mean(settings, steps=20):
     return moment[0, 0] / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -112,6 +115,7 @@ class Schedule(eqx.Module):
         return jnp.exp(self.log_temperature) * (1 + 0.5**step)
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit], ids=["eager", "jit"])
 def test_expectation_differentiates_a_users_parametrisation(transform):
     """At equilibrium E[x²] is T/k, in any number of steps past the first few."""
@@ -146,6 +150,7 @@ def test_expectation_uses_the_default_estimator_in_both_modes():
             jax.grad(other)(1.0)
 
 
+@pytest.mark.slow
 def test_a_decay_rate_moves_by_its_effect_and_not_by_its_size():
     def mean(rate, function):
         annealer = aj.sa(step_size=0.05, temperature=optax.exponential_decay(1.0, 1, rate))
@@ -164,6 +169,7 @@ def test_a_measure_sees_one_ensemble_at_a_time():
     assert aj.sensitivity(wells, START, KSA, "step_size", **options)["step_size"].mean == 0
 
 
+@pytest.mark.slow
 def test_the_slope_in_a_schedules_own_arrays():
     annealer = aj.sa(step_size=0.5, temperature=aj.Knots([0, 20, 21], [9, 1, 3]))
     found = aj.sensitivity(quadratic, 0.0, annealer, "temperature", steps=60, replicas=20_000)

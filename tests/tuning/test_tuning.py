@@ -35,6 +35,7 @@ def test_a_poor_alpine_cell_becomes_a_good_one():
     np.testing.assert_array_equal(line.get_ydata(), tuned.history["score"])
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "optimizer", [None, optax.sgd(0.5), optax.chain(optax.clip(1), optax.rmsprop(0.05))]
 )
@@ -91,6 +92,7 @@ class Geometric(eqx.Module):
         return self.first * self.rate**step
 
 
+@pytest.mark.slow
 def test_it_tunes_a_users_schedule():
     annealer = aj.sa(step_size=0.1, temperature=Geometric(jnp.array(1.0), jnp.array(0.999)))
     tuned = aj.tune(quadratic, 1.0, annealer, "temperature", steps=200, replicas=64)
