@@ -75,7 +75,7 @@ def _row(cell: dict[Any, Any], digits: dict[str, int]) -> dict[str, str]:
             )
         elif name == "time_to_solution":
             row["time to solution"] = (
-                f"{value:.2g} ({cell['time_low']:.2g}-{cell['time_high']:.2g})"
+                f"{value:.2g} ({cell['time_low']:.2g} to {cell['time_high']:.2g})"
             )
         elif name not in ("success_low", "success_high", "median_value", *summary.TIMES):
             heading = name.removesuffix("_value").replace("median_", "median ")

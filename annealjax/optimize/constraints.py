@@ -93,6 +93,13 @@ class Constraints(NamedTuple):
         total = (1 - forfeit) * cost + forfeit * self.level + self.price * fine
         return xp.where(xp.isfinite(total), total, xp.inf)
 
+    def imprecision(self, value: np.ndarray) -> np.ndarray:
+        """How far apart two descents may end, for their stiff springs and the fine on rounding."""
+        return (
+            1e-6 * np.minimum(abs(value), self.price)
+            + 4 * _FINE * np.finfo(value.dtype).eps * self.price
+        )
+
     def lifted(self) -> "Constraints":
         """With limits that nothing violates."""
         infinite = np.full_like(self.upper, np.inf)
@@ -131,7 +138,7 @@ def parsed(constraints: Any, layout: Layout) -> list[Constraint]:
     """One constraint or a sequence of them, in any form that scipy's optimisers take."""
     is_many = isinstance(constraints, list | tuple) and not isinstance(constraints, Bounds)
     given = constraints if is_many else [] if constraints is None else [constraints]
-    return [_parsed(each, layout) for each in given]
+    return [_parsed(each, layout) for each in given if np.size(getattr(each, "lb", 0))]
 
 
 def _parsed(given: Any, layout: Layout) -> Constraint:

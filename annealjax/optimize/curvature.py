@@ -9,6 +9,8 @@ from annealjax.optimize.scaled import dot
 
 # Up to here a whole matrix takes about as much arithmetic as a few pairs, and far fewer steps.
 _MOST_DENSE = 16
+# Each active constraint adds a stiff direction, and a few pairs cannot remember them all.
+_MOST_DENSE_IF_STIFF = 100
 _PAIRS = 3
 
 
@@ -75,9 +77,9 @@ class LimitedBfgs(NamedTuple):
         return LimitedBfgs(self.pairs[:-1])
 
 
-def unknown(zeros: Any) -> Bfgs | LimitedBfgs:
+def unknown(zeros: Any, is_stiff: bool) -> Bfgs | LimitedBfgs:
     """Before the first step, for positions shaped like these zeros."""
-    if len(zeros) <= _MOST_DENSE:
+    if len(zeros) <= (_MOST_DENSE_IF_STIFF if is_stiff else _MOST_DENSE):
         return Bfgs(np.stack([zeros] * len(zeros)))  # type: ignore[arg-type]
     return LimitedBfgs([Pair(zeros, zeros, zeros[0])] * _PAIRS)
 

@@ -1,6 +1,7 @@
 """Quenching a batch of points, no more exactly than it takes to rank them."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +25,15 @@ _COMPACTING_OPERATIONS = 1e7
 
 ForLanes = Callable[[np.ndarray], ScaledObjective]
 """The objective for lanes that hold these of the points, in this order."""
+
+
+class Blur(NamedTuple):
+    """How sharply the values at some points are defined."""
+
+    margin: np.ndarray
+    """Values that are closer than this are of one minimum."""
+    change: np.ndarray
+    """What a change in the sixth digits of the coordinates does to them."""
 
 
 def loop(objective: ScaledObjective) -> Loop:
@@ -135,22 +145,23 @@ class Descents:
 
     def blur(
         self, objective: ScaledObjective, space: Space, points: np.ndarray, each: int, rng: Rng
-    ) -> np.ndarray:
-        """How much the value at each point changes with the sixth digits of its coordinates.
-
-        Values that are closer than this are of one minimum. It takes `each` lanes for a point.
-        """
-        nudges = rng.normal(size=(each, points.shape[1])) * np.finfo(points.dtype).eps ** 0.4
-        nudges[0] = 0
+    ) -> Blur:
+        """How sharply the value at each point is defined. It takes `each` lanes for a point."""
+        eps = np.finfo(points.dtype).eps
+        sizes = np.resize([eps**0.77, eps**0.4], (each, 1)) * (np.arange(each)[:, None] > 0)
+        nudges = sizes * rng.normal(size=(each, points.shape[1]))
         nudged = points[:, None] + nudges * space.magnitudes(points)[:, None]
         self.lanes.write(self.fields.trial, space.fold(nudged.reshape(-1, points.shape[1])))
         self.lanes.advance(objective, range(1), len(points) * each)
         values = self.lanes.read(self.fields.value, len(points) * each).reshape(-1, each)
+        value, changes = values[:, 0], np.nan_to_num(abs(values - values[:, :1]), nan=np.inf)
         # A low quantile, since some nudges of a point at the edge of a step cross it.
-        changes = np.sort(abs(values[:, 1:] - values[:, :1]))[:, each // 3]
-        return np.where(changes > 0, np.nan_to_num(changes + minima.rounding(values[:, 0])), 0) * (
-            changes < np.inf
-        )
+        coarse, fine = (np.sort(changes[:, i::2])[:, each // 6] for i in (1, 2))
+        # An offset in a coordinate fools the first measure, and one in the value the second.
+        margin = np.minimum(coarse, 100 * fine + eps**0.6 * abs(value)) + minima.rounding(value)
+        if (constraints := objective.constraints) is not None:
+            margin += constraints.imprecision(value)
+        return Blur(np.where(margin < np.inf, margin, 0), np.where(coarse < np.inf, coarse, 0))
 
     def inverse_curvature(self) -> float:
         """Its median over the minima that were last reached."""

@@ -39,7 +39,9 @@ class EvolutionStrategy:
         self.path = np.zeros(dimension)
         """The recent moves together: a standard normal, if they are no better than chance."""
         self.forgetting = (self.voters + 2) / (dimension + self.voters + 5)
-        self.damping = self.forgetting / 2 + max(0.8, np.sqrt(self.voters / (dimension + 1)) - 0.5)
+        self.damping = self.forgetting / 2 + max(
+            0.75 + 8 / count, np.sqrt(self.voters / (dimension + 1)) - 0.5
+        )
         # A large cloud is for the hardest landscapes, where haste leads to a local minimum.
         self.most_idle, haste = 40 + count // 8, 0.5 + 24 / max(count, 16)
         self.reshaping = min(0.3, haste * self.voters / ((dimension + 2) ** 2 + self.voters))

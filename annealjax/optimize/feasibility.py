@@ -32,11 +32,14 @@ def _restored(constraints: Constraints, space: Space, points: np.ndarray) -> Res
     eps, values = np.finfo(points.dtype).eps, constraints.values_at(points)
     if not constraints.beyond(values).any():
         return Restored(points, np.ones(len(points), bool))
-    steps = np.sqrt(eps) * space.magnitudes(points) * ~space.is_integer
+    steps = np.where(space.is_integer, 1, np.sqrt(eps) * space.magnitudes(points))
     steps = np.where(points + steps > space.upper, -steps, steps)
     jacobians = _differences(constraints, space, points, steps, values)
+    # Rounding grows with the terms of a constraint, even where they cancel.
+    terms = np.matvec(abs(jacobians), np.where(space.is_integer, abs(points), eps**-0.5))
+    noise = 8 * eps * (abs(values) + terms + np.minimum(constraints.units, 1))
+    jacobians *= ~space.is_integer
     sizes = abs(jacobians).sum(axis=2)
-    noise = 8 * eps * (abs(values) + np.minimum(constraints.units, 1)) + 8 * np.sqrt(eps) * sizes
     # Aiming a little inside the limits meets inequalities exactly.
     margin = np.minimum(4 * noise, (constraints.upper - constraints.lower) / 2)
     inner = constraints._replace(lower=constraints.lower + margin, upper=constraints.upper - margin)

@@ -21,7 +21,7 @@ def typical_points(constraints: Constraints, space: Space, count: int, rng: Rng)
     at_start, widest = least_violation(space.start[None]), space.reach.max()
     if least_violation(points) <= at_start or space.is_open.all():
         return points[:count]
-    for radius in 10.0 ** np.arange(min(np.log10(widest) - 3, 30), -2, -1):
+    for radius in 10.0 ** np.arange(min(np.log10(widest) - 1, 30), -2, -1):
         offsets = np.minimum(radius, space.reach) * rng.uniform(-1, 1, points.shape)
         if least_violation(near := space.fold(space.start + offsets)) <= at_start:
             return near[:count]

@@ -36,7 +36,8 @@ class Lagrangian(NamedTuple):
 def at_start(trial: np.ndarray, components: int) -> Lagrangian:
     """A lane before its first step."""
     vector: Any = np.zeros((components, *trial.shape[1:]), trial.dtype)
-    return Lagrangian(quench.at_start(trial), vector, vector[0], vector[0], vector, vector[0])
+    descent = quench.at_start(trial, is_stiff=True)
+    return Lagrangian(descent, vector, vector[0], vector[0], vector, vector[0])
 
 
 def step(objective: ScaledObjective, row: Row, lane: Lagrangian, _normals: object) -> Lagrangian:

@@ -67,15 +67,22 @@ class Many:
         self._price_constraints()
         first = self._for_problems(np.zeros(1, int))
         own = self.task.of_row(0).objective.unscaled  # type: ignore[union-attr]
-        preliminaries.check_gradient(self.descents, first, space, self.rng, own)
+        some = self._for_problems(np.linspace(0, len(self.arrays[0]) - 1, 16).astype(int))
+        preliminaries.check_gradient(self.descents, some, space, self.rng, own)
         spaces = preliminaries.spaces(self.descents, first, space, self.rng)
         effort = self.effort._replace(patience=min(self.effort.patience, _MOST_PATIENCE))
         survey = Survey(self.descents, spaces, len(outcomes.best.values), effort, self.rng)
         outcomes.best, outcomes.cycles = survey.best, survey.rounds
         outcomes.evaluations = survey.evaluations
-        while survey.is_open.any():
-            self._advance(survey)
-            clock.check()
+        try:
+            while survey.is_open.any():
+                self._advance(survey)
+                clock.check()
+        finally:
+            # There may be no time to search these, and their values must not include fines.
+            rows = np.flatnonzero(outcomes.is_open & (survey.best.values < np.inf))
+            for batch in np.split(rows, range(lanes.count, len(rows), lanes.count)):
+                self._feasible_among(batch)
 
     def _advance(self, survey: Survey) -> None:
         limits, outcomes = self.limits, self.outcomes

@@ -43,11 +43,12 @@ class Units(NamedTuple):
     tolerance: np.floating | Array
 
 
-def at_start(trial: Any) -> Quench:
+def at_start(trial: Any, is_stiff: bool = False) -> Quench:
     """A lane before its first step."""
     vector: Any = np.zeros_like(trial)
     number = vector[0]
-    return Quench(curvature.unknown(vector), vector, number, number, vector, number, trial, number)
+    unknown = curvature.unknown(vector, is_stiff)
+    return Quench(unknown, vector, number, number, vector, number, trial, number)
 
 
 def resumed(lane: Quench) -> Quench:

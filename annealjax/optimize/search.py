@@ -1,6 +1,5 @@
 """The search: cycles of bursts, quenches and selection, restarted when they stop paying."""
 
-import dataclasses
 import itertools
 from functools import cached_property, partial
 
@@ -15,9 +14,10 @@ from annealjax.optimize import (
     lines,
     minima,
     moves,
+    polishing,
     preliminaries,
-    ties,
 )
+from annealjax.optimize.allowance import Allowance
 from annealjax.optimize.constraints import Constraints
 from annealjax.optimize.descents import Descents
 from annealjax.optimize.lanes import Lanes
@@ -32,31 +32,8 @@ from annealjax.optimize.walkers import Walkers
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
 _ELITE_SIZES = (40, 128, 24, 256)
 _IDLE_CYCLES = 10
-_MOST_MINIMA = 32
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
-_WINNERS_SHARE = 0.85
-
-
-@dataclasses.dataclass
-class Allowance:
-    """The share of all evaluations that a way of searching may take. It rises with success."""
-
-    share: float
-    spent: float = 0
-    attempts: int = 0
-
-    def covers(self, evaluations: float, total: float) -> bool:
-        """Whether it can afford so many more."""
-        if self.share == _WINNERS_SHARE and not self.spent:
-            return True
-        return self.spent + evaluations <= self.share * (total + evaluations)
-
-    def charge(self, evaluations: float, has_won: bool) -> None:
-        """Count an attempt."""
-        self.spent += evaluations
-        self.attempts += 1
-        self.share = _WINNERS_SHARE if has_won else max(0.05, 0.75 * self.share)
 
 
 class Search:
@@ -105,8 +82,9 @@ class Search:
         if has_target and not space.is_open.any():
             # In case the problem is easy, a few lanes go ahead of everything else.
             self._quench(space.starts(rng, max(8, self.count // 8)), np.inf)
-        own = self.objective.unscaled
-        preliminaries.check_gradient(self.descents, self.objective, space, rng, own)
+        if self.effort.surveys:
+            own = self.objective.unscaled
+            preliminaries.check_gradient(self.descents, self.objective, space, rng, own)
         spaces = preliminaries.spaces(self.descents, self.objective, space, rng)
         if self.effort.surveys and not has_target:
             self._survey(spaces)
@@ -143,32 +121,17 @@ class Search:
 
     def polished(self, wait_for_all: bool) -> Minima:
         """The distinct minima that were found, best first, to full precision."""
-        state = self.state
-        count = min(self.count, _MOST_MINIMA if wait_for_all else _MOST_MINIMA // 2)
-        # Telling minima apart takes two evaluations for each pair of them.
-        count = min(count, 4 + int(np.sqrt(state.evaluations / 64)))
         if self.origin is not self.home:
-            self.space, self.stretch[:] = self.home.around(state.position), 0
-        objective = self._scaled()
-
-        def values_at(points: np.ndarray) -> np.ndarray:
-            return self.descents.value_and_grad(objective, self.space, points, objective.scale)[0]
-
-        found = self.descents.polish(objective, state.candidates(count).positions, wait_for_all)
-        blur = 1e-7 * objective.scale + minima.rounding(found.positions[0])
-        if not self.home.has_start:
-            return found.at(found.ranking()).distinct(values_at, blur)
-        margin = self._near_tie()
-        near = state.nearest(min(count, self.count // 2), margin).positions
-        rivals = self.descents.polish(objective, np.vstack([near, state.start]), wait_for_all)
-        found = ties.nearest_first(found.joined(rivals), state, values_at, margin, self.rng)
-        return found.distinct(values_at, blur).at(slice(_MOST_MINIMA))
-
-    def _near_tie(self) -> float:
-        """How far above the best an unpolished minimum may be, and yet equal it."""
+            self.space, self.stretch[:] = self.home.around(self.state.position), 0
         negligible = self.negligible if np.isfinite(self.negligible) else 0
-        rounding = 1e-6 * abs(self.state.value) + 1e-20 * self.state.spread
-        return max(self.descents.coarsest, negligible) + rounding
+        return polishing.polished(
+            self.descents,
+            self._scaled(),
+            self.space,
+            self.rng,
+            negligible=negligible,
+            wait_for_all=wait_for_all,
+        )
 
     def _converge(self, restart: int, is_first: bool) -> float:
         """Cycle from new starts until the best of them stays put, and return its value."""
@@ -179,11 +142,8 @@ class Search:
         if not len(elite.values):
             return np.inf
         self.walkers.settle(found, self._first_temperature(elite))
-        portfolio, idle, longest = (
-            moves.Portfolio(self.space),
-            0,
-            _IDLE_CYCLES * 1.2 ** min(restart, 12),
-        )
+        portfolio, idle = moves.Portfolio(self.space), 0
+        longest = _IDLE_CYCLES * 1.2 ** min(restart, 12)
         while idle < min(longest, 4 + 2 * len(elite.values)):
             record, elite = elite.values[0], self._cycle(elite, size, portfolio, idle)
             # A gain that is tiny beside the way down to the best so far would never get there.
@@ -202,7 +162,7 @@ class Search:
             return self._quench(self.space.sample(self.rng, self.count), np.inf)
         value_and_grad = partial(self.descents.value_and_grad, self.objective, self.space)
         if not self.space.is_smooth(self.state.position, value_and_grad, self.rng):
-            self.clouds.share = _WINNERS_SHARE
+            self.clouds.favour()
         evolved = self._evolved()
         found = self._quench(self.space.starts(self.rng, self.count), np.inf)
         gap = np.sort(found.values)[self.count // 8] - found.values.min()
@@ -226,7 +186,7 @@ class Search:
         walkers.move(followers, elite.at(moves.ranks(self.rng, len(elite.values), len(followers))))
         if idle == 1:
             best = self.state.position[None]
-            self.blur = self.descents.blur(self._scaled(), self.home, best, 8, self.rng)[0]
+            self.blur = self.descents.blur(self._scaled(), self.home, best, 8, self.rng).margin[0]
         return elite
 
     def _scanned(self, found: Minima) -> list[Minima]:
@@ -308,7 +268,6 @@ def _replicas_for(operations: float) -> int:
     """Enough that a cycle outweighs the Python around it, and few enough that cycles are many."""
     if operations > 2e6:
         return 16
-    count = int(
-        np.clip(2 ** np.round(np.log2(1e6 / operations)), 32 if operations > 1e5 else 64, 512)
-    )
+    fewest = 32 if operations > 1e5 else 64
+    count = int(np.clip(2 ** np.round(np.log2(1e6 / operations)), fewest, 512))
     return count if devices.platform() == "cpu" else 16 * count

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from annealjax.optimize import evolution, minima, moves, quench, slsqp
+from annealjax.optimize import evolution, lines, minima, moves, quench, slsqp
 from annealjax.optimize.constraints import Constraints
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.moves import Breeder
@@ -55,7 +55,7 @@ class SequentialSearch:
             state.close_cycle()
             if self.space.has_escaped(state.position) or state.value < -1e280:
                 raise Stop(Ending.UNBOUNDED)
-            if fruitless >= self.effort.patience and self._step_integers():
+            if fruitless >= self.effort.patience and (self._step_integers() or self._scan()):
                 fruitless = self.effort.patience / 2
             if fruitless >= self.effort.patience:
                 if has_evolved or not self._is_rugged() or not self._evolve():
@@ -129,6 +129,16 @@ class SequentialSearch:
                     break
                 step *= 2
         return self._beats(self.state.value, record)
+
+    def _scan(self) -> bool:
+        """Given several minima, whether a scan along the coordinates leads to a lower one."""
+        best, record = self.state.position, self.state.value
+        if len(self.found.values) < 2:
+            return False
+        count, tried = (48, 3) if self._is_rugged() else (12, 1)
+        starts = lines.scanned(best, record, self.space, self.calls.values, self.rng, count)
+        new = (start for start in starts[:tried] if (start != best).any())
+        return any(self._beats(self._descend(start), record) for start in new)
 
     def _evolve(self) -> bool:
         """Whether a cloud, which passes over ripples and plateaus, leads to a new record."""

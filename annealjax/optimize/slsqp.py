@@ -9,6 +9,8 @@ from annealjax.optimize.constraints import Constraints
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.plain import Calls
 
+_MOST_RUNS = 5
+
 
 def descended(calls: Calls, constraints: Constraints, start: np.ndarray) -> Minima:
     """The point with the lowest penalised value on the way down from a start."""
@@ -38,17 +40,22 @@ def descended(calls: Calls, constraints: Constraints, start: np.ndarray) -> Mini
 
     sides = (side / constraints.units for side in (constraints.lower, constraints.upper))
     limits = optimize.NonlinearConstraint(lambda moves: parts(tuple(moves))[1], *sides)
-    if parts((0.0,) * len(unit))[0] < np.inf and len(unit):
+    box = np.transpose([(side - start)[is_free] / unit for side in (space.lower, space.upper)])
+    moves = np.zeros(len(unit))
+    # It often gives up in a line search, and then goes on well with its curvature forgotten.
+    for _ in range(_MOST_RUNS if parts(tuple(moves))[0] < np.inf and len(unit) else 0):
+        before = best.values[0]
         with warnings.catch_warnings(action="ignore", category=optimize.OptimizeWarning):
-            optimize.minimize(
+            result = optimize.minimize(
                 lambda moves: parts(tuple(moves))[0],
-                np.zeros(len(unit)),
+                moves,
                 method="SLSQP",
                 jac=slope if calls.function.has_gradient else None,
-                bounds=optimize.Bounds(
-                    *((x - start)[is_free] / unit for x in (space.lower, space.upper))
-                ),
+                bounds=box,
                 constraints=limits,
                 options={"ftol": 1e-13, "maxiter": 100 + 5 * len(unit)},
             )
+        if result.success or best.values[0] > before - 1e-9 * price:
+            break
+        moves = (best.positions[0] - start)[is_free] / unit
     return best

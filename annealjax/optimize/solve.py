@@ -54,7 +54,7 @@ def _with_rising_fines(new_search: Callable[[], AnySearch], constraints: Constra
         if has_worked and ending is not Ending.INFEASIBLE:
             return own._replace(ending=ending)
         before, violations = violations, constraints.violations(found.positions[:1])
-        is_stuck = not best.is_feasible and np.allclose(violations, before, 0.1, 0)
+        is_stuck = not best.is_feasible and np.allclose(violations, before, 1e-5, 0)
         if is_stuck or ending not in _OWN_ENDINGS or state.is_spent():
             break
         constraints = constraints.stricter_than(found.positions[0])

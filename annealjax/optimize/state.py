@@ -25,7 +25,7 @@ class Effort(NamedTuple):
     tolerance: float
     """Gains up to this do not count."""
     surveys: bool = True
-    """Whether to see first if independent descents settle the matter."""
+    """False for a problem that has been checked and surveyed already, along with others."""
 
 
 class Limits(NamedTuple):

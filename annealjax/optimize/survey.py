@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 
 from annealjax.optimize import minima
-from annealjax.optimize.descents import Descents
+from annealjax.optimize.descents import Blur, Descents
 from annealjax.optimize.minima import Minima
 from annealjax.optimize.scaled import ScaledObjective
 from annealjax.optimize.space import Rng, Space
@@ -80,17 +80,17 @@ class Survey:
         self._judge(rows, self._count(rows, found, everyone))
         return found
 
-    def _count(self, rows: np.ndarray, found: Minima, objective: ScaledObjective) -> np.ndarray:
+    def _count(self, rows: np.ndarray, found: Minima, objective: ScaledObjective) -> Blur:
         """Update the best points and their hits. Returns the blur of their values."""
         old, own, each = self.best.at(rows), np.arange(len(rows)), len(found.values) // len(rows)
         values = np.hstack([old.values[:, None], found.values.reshape(-1, each)])
         points = np.hstack([old.positions[:, None], found.positions.reshape(len(rows), each, -1)])
         lowest = values.argmin(axis=1)
         blur = self.descents.blur(objective, self.finest, points[own, lowest], each, self.rng)
-        margin = np.maximum(blur, self.effort.tolerance)
+        margin = np.maximum(blur.margin, self.effort.tolerance)
         is_hit = (values <= (values[own, lowest] + margin)[:, None]) & (values < np.inf)
         if self.finest.has_start:
-            is_tied = values <= (values[own, lowest] + blur)[:, None]
+            is_tied = values <= (values[own, lowest] + blur.margin)[:, None]
             distances = minima.distances(points, self.finest.start)
             lowest = np.where(is_tied, distances, np.inf).argmin(axis=1)
         best = self.best.positions[rows] = points[own, lowest]
@@ -101,7 +101,7 @@ class Survey:
             total[rows] = total[rows] * is_counted[:, 0] + is_counted[:, 1:].sum(axis=1)
         return blur
 
-    def _judge(self, rows: np.ndarray, blur: np.ndarray) -> None:
+    def _judge(self, rows: np.ndarray, blur: Blur) -> None:
         """Close the problems that are sure of their minima, and those that would take too long."""
         hits, starts, is_alone = self.hits[rows], self.starts[rows], self.twins[rows] < 2
         # The more dimensions, the smaller the share of a box that its deepest basin may have.
@@ -110,7 +110,7 @@ class Survey:
         is_thorough = (starts >= self.fewest_starts) & (self.rounds[rows] >= len(self.spaces))
         is_thorough &= self.evaluations[rows] >= 0.75 * self.fewest_evaluations
         # Equal values mean nothing on a plateau, or at a cusp where a nudge changes them greatly.
-        is_odd = (is_alone & (blur == 0)) | (blur > 1e-3 * self.descents.state.spread)
+        is_odd = (is_alone & (blur.change == 0)) | (blur.change > 1e-3 * self.descents.state.spread)
         is_odd |= self.spaces[0].remoteness(self.best.positions[rows]) > _FAR
         has_enough = is_thorough & (hits > needed)
         rate = np.where(is_alone & (hits >= 8), _SCATTERED_HITS, usual)

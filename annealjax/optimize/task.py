@@ -181,6 +181,12 @@ def _integers(integrality: Any, layout: Layout) -> np.ndarray:
     )
     if len(layout.shapes) > 1 and np.ndim(flags):
         raise ValueError("the leaves of x have no obvious order, so give integrality as a dict")
+    if isinstance(flags, dict) and isinstance(
+        names := layout.unflatten(np.zeros(layout.dimension)), dict
+    ):
+        for name in flags.keys() - names.keys():
+            raise ValueError(f"integrality names {name!r}, which is not among {list(names)}")
+        flags = jax.tree.map(np.zeros_like, names) | flags
     flags = layout.spread("integrality", flags)
     if not np.isin(flags, (0, 1)).all():
         raise ValueError(

@@ -9,6 +9,7 @@ import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.axis import Axis
 from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
@@ -126,6 +127,8 @@ def _lay_out(ax: Axes, direction: str, axis: xr.DataArray | None) -> tuple[np.nd
     ax.set(**{f"{direction}label": "" if axis is None else style.label(axis.name)})
     if labels.dtype.kind in "iuf" and len(labels) > 1 and labels[0] > 0:
         ax.set(**{f"{direction}scale": "log"})
+        if labels[-1] < 100 * labels[0]:
+            _label_values(getattr(ax, f"{direction}axis"), labels[:: math.ceil(len(labels) / 5)])
         logs = np.pad(np.log(labels), 1, "reflect", reflect_type="odd")
         return labels, np.exp((logs[1:] + logs[:-1]) / 2)
     centres = np.arange(len(labels))
@@ -134,6 +137,13 @@ def _lay_out(ax: Axes, direction: str, axis: xr.DataArray | None) -> tuple[np.nd
     ticks = [style.text(label, digits) for label in labels[shown].tolist()]
     ax.set(**{f"{direction}ticks": centres[shown], f"{direction}ticklabels": ticks})
     return centres, np.arange(len(labels) + 1) - 0.5
+
+
+def _label_values(axis: Axis, values: np.ndarray) -> None:
+    """On a logarithmic axis of few decades, matplotlib labels its minor ticks, and they collide."""
+    digits = summary.digits_for(values, 2)
+    axis.set_ticks(values, [style.text(value, digits) for value in values.tolist()])
+    axis.set_ticks([], minor=True)
 
 
 def _legend(figure: Figure) -> None:

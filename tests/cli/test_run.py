@@ -208,6 +208,7 @@ def test_the_last_task_of_a_job_array_writes_the_results(run, tmp_path):
     assert aj.load(tmp_path / "out")["missing"].sum() == 8
     assert "Wrote" in run(study, "--shard", "1/2").stdout
     xr.testing.assert_allclose(aj.load(tmp_path / "out", "small")["value"], expected_values())
+    xr.testing.assert_allclose(aj.load(tmp_path / "out/small.nc")["value"], expected_values())
     with pytest.raises(ValueError, match=r"small, small\.retest"):
         aj.load(tmp_path / "out")
 

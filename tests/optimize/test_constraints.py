@@ -73,7 +73,7 @@ def test_linear_programs_in_any_units(seed):
     [
         LinearConstraint(sparse.csr_array([[1.0, 1.0]]), 2, 2),
         [NonlinearConstraint(lambda x: [x[0], x[1]], -np.inf, 1), optimize.Bounds(-9, 9)],
-        aj.Bounds(upper=1),
+        [aj.Bounds(upper=1), LinearConstraint(np.zeros((0, 2)))],
         {"type": "ineq", "fun": lambda x, top: top - x[0] - x[1], "args": (2,)},
         NonlinearConstraint(lambda x: np.array([x[0] ** 2 + x[1] ** 2]), 0, 2),
     ],
@@ -91,6 +91,29 @@ def test_a_small_disc_in_a_vast_space(where):
     result = aj.minimize(jnp.sum, **where, constraints=disc, rng=0)
     assert result.success and result.x @ result.x <= 2
     np.testing.assert_allclose(result.x, -1, atol=1e-5)
+
+
+def test_a_feasible_set_far_from_the_start():
+    far = LinearConstraint([[1, 1]], 1e6)
+    result = aj.minimize(bowl, [(0, None)] * 2, constraints=far, rng=0, patience=2)
+    assert result.success and result.x == pytest.approx([5e5, 5e5], rel=1e-5)
+
+
+@pytest.mark.parametrize("kind", ["ineq", "eq"])
+def test_a_whole_number_may_lie_on_a_constraint_but_for_rounding(kind):
+    limit = {"type": kind, "fun": lambda x: 300.9 - 100.3 * x[0]}
+    result = aj.minimize(lambda x: -x[0], [(0, 10)], constraints=limit, integrality=True, rng=0)
+    assert result.success and result.x == 3
+
+
+def test_a_search_in_float32_ends():
+    def narrow(x):
+        return jax.lax.scan(lambda y, _: (y + bowl(x), None), jnp.float32(0), length=1)[0]
+
+    circle = NonlinearConstraint(lambda x: x @ x, 2, 2)
+    result = aj.minimize(narrow, BOX, constraints=circle, rng=0, maxiter=60)
+    assert result.success and "float32" in result.message
+    np.testing.assert_allclose(result.x, 1, atol=0.02)
 
 
 def test_what_cannot_be_met_is_a_failure_with_its_violation():
@@ -137,7 +160,7 @@ def test_the_function_sees_only_whole_numbers_inside_the_bounds(is_traced):
             seen.append(float(p["n"]))
         return (p["n"] - 11) ** 2 + (p["x"] - p["n"] / 3) ** 2
 
-    bounds, whole = {"n": (-2.5, 7.9), "x": (0, 9)}, {"n": True, "x": False}
+    bounds, whole = {"n": (-2.5, 7.9), "x": (0, 9)}, {"n": True}
     result = aj.minimize(fun, bounds, integrality=whole, rng=0, replicas=8, maxiter=8)
     assert result.x["n"] == 7 and result.x["x"] == pytest.approx(7 / 3)
     assert set(seen) == set(range(-2, 8))
@@ -162,6 +185,7 @@ def test_whole_numbers_with_long_ranges(where):
         ({"constraints": NonlinearConstraint(lambda x: x[2], 0, 1)}, "index 2"),
         ({"constraints": NonlinearConstraint(jnp.sum, 0, 1, keep_feasible=True)}, "keep_feasible"),
         ({"integrality": [True] * 3}, "integrality has shape"),
+        ({"integrality": {"m": True}, "bounds": {"n": (0, 1)}}, "names 'm'"),
         ({"integrality": [0, 2]}, "True or False"),
         ({"integrality": True, "bounds": [(0.2, 0.8)]}, "no integer in"),
     ],

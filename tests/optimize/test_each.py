@@ -49,6 +49,31 @@ def test_a_peak_is_not_missed_for_the_plateau_where_its_height_is_zero():
     np.testing.assert_allclose(result.x[:, 1], places, atol=1e-5)
 
 
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("offset", [1e5, 1e8])
+def test_a_large_offset_does_not_blur_the_other_parameters(offset):
+    times, rates = np.linspace(0, 10, 60), np.linspace(1, 9, 12)
+    data = offset + np.sin(rates[:, None] * times)
+
+    def misfit(p, data):
+        return jnp.sum((p[0] + p[1] * jnp.sin(p[2] * times) - data) ** 2)
+
+    for x0 in None, [offset, 1, 5]:
+        where = {"bounds": [(0, 2 * offset), (0, 3), (0, 10)], "x0": x0, "rng": 0}
+        together = aj.minimize(misfit, args=aj.Each(data), **where).x
+        alone = [aj.minimize(misfit, args=row, **where).x for row in data[:4]]
+        np.testing.assert_allclose(together[:, 2], rates, atol=1e-3)
+        np.testing.assert_allclose(np.array(alone)[:, 2], rates[:4], atol=1e-3)
+
+
+def test_one_row_with_no_gradient_does_not_end_the_call():
+    def fun(x, weight):
+        return jnp.sqrt(weight * bowl(x, 1.0))
+
+    result = aj.minimize(fun, BOX, args=aj.Each([0.0, 1, 2]), rng=0, patience=2)
+    assert not result.success[0] and result.x[1:] == pytest.approx(1)
+
+
 def test_hard_and_hopeless_rows_end_by_themselves():
     def rippled(x, centre, depth):
         return bowl(x, centre) + depth * jnp.sum(1 - jnp.cos(9 * (x - centre)))
@@ -88,6 +113,8 @@ def test_with_constraints_each_point_is_projected_onto_the_disc():
     np.testing.assert_allclose(result.x, points * np.minimum(1, 2 / lengths)[:, None], atol=1e-5)
     np.testing.assert_allclose(result.fun, (lengths - 2).clip(0) ** 2, atol=1e-8)
     assert result.success.all() and (result.constr_violation == 0).all()
+    cut = aj.minimize(bowl, BOX, args=(aj.Each(points),), constraints=disc, max_time=1e-6)
+    np.testing.assert_allclose(cut.fun, ((cut.x - points) ** 2).sum(axis=1))
 
 
 def test_limits_hold_for_each_problem():

@@ -22,6 +22,11 @@ def test_cells_have_their_values_on_log_axes_and_diverged_ones_are_marked(data):
     assert (some, most) == ([], [[10, 0.01], [10, 0.1], [10, 1]])
 
 
+def test_a_short_log_axis_is_labelled_with_its_own_values(data):
+    ax = aj.plots.heat_map(data.sel({"method": "sa"}).assign_coords(energy=[4, 0.5, 1])).axes[0]
+    assert [tick.get_text() for tick in ax.get_yticklabels(which="both")] == ["0.5", "1", "4"]
+
+
 def test_panels_share_one_colour_scale(data):
     first, second, _ = aj.plots.heat_maps(data, "median_value").axes
     assert (first.get_title(), second.get_title()) == ("sa", "iasa")

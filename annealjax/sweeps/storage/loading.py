@@ -11,7 +11,7 @@ from annealjax.sweeps.storage import finished, gathering, store
 
 
 def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
-    """The results in the `out` folder of a sweep or a study.
+    """The results in the `out` folder of a sweep or a study, or in one of its `.nc` files.
 
     `missing` marks the replicas that have not finished. Their values and their `success` are NaN,
     and success rates count only the others.
@@ -20,6 +20,8 @@ def load(folder: str | os.PathLike, name: str | None = None) -> xr.Dataset:
         name: Which of a study's sweeps to open, if it has several.
     """
     folder = Path(folder).expanduser()
+    if folder.suffix == ".nc" and folder.is_file():
+        return finished.read(folder)
     # A study's netCDF file is complete, so it comes before the blocks that it was made from.
     suffixes = [store.SUFFIX, ".nc"] if (folder / "study.json").is_file() else [store.SUFFIX]
     paths = {
