@@ -11,14 +11,14 @@ import annealjax as aj
 from benchmarks import rivals, timing
 from benchmarks.problems import HELD_OUT, TUNING, Problem
 
-SEEDS, LIMITS = 5, (0.1, 1.0, 10.0)
+SEEDS, LIMIT, RIVALS_LIMIT = 5, 10.0, 3.0
 
 
 def our_times(problem: Problem, seed: int) -> tuple[float, float]:
     """Seconds without and with the tracing of the objective, which every call repeats."""
     with timing.Stopwatch() as stopwatch:
         result = aj.minimize(
-            problem.fun, problem.bounds, rng=seed, target=problem.target, max_time=LIMITS[-1]
+            problem.fun, problem.bounds, rng=seed, target=problem.target, max_time=LIMIT
         )
         times = stopwatch.running, stopwatch.wall
     with jax.enable_x64(True):
@@ -31,15 +31,15 @@ def our_medians(problem: Problem) -> np.ndarray:
     return np.median([our_times(problem, seed) for seed in range(SEEDS)], axis=0)
 
 
-def best_rival(problem: Problem) -> tuple[float, str]:
-    """The lowest median, and whose it is."""
+def best_rival(problem: Problem, ours: float) -> tuple[float, str]:
+    """The lowest median, and whose it is. Rivals get at least as long as we took."""
     course = rivals.Course(problem)
 
     def median(rival: rivals.Rival, limit: float) -> float:
         rivals.time_to_target(rival, course, SEEDS, 0.01)
         return rivals.median_of(SEEDS, lambda i: rivals.time_to_target(rival, course, i, limit))
 
-    return rivals.fastest(problem, median, LIMITS)
+    return rivals.fastest(problem, median, (0.1, 0.6, np.clip(ours, RIVALS_LIMIT, LIMIT)))
 
 
 def _shown(seconds: float) -> str:
@@ -51,7 +51,8 @@ def report(title: str, problems: dict[str, Problem]) -> None:
     timing.print_header([f"{title}, ms", "`minimize`", "with tracing", "best rival", "", "lead"])
     leads = []
     for name, problem in problems.items():
-        ours, (theirs, rival) = our_medians(problem), best_rival(problem)
+        ours = our_medians(problem)
+        theirs, rival = best_rival(problem, ours[0])
         is_shared = math.isfinite(theirs + ours[0])
         leads += [theirs / ours] * is_shared
         lead = f"{theirs / ours[0]:.1f}×" * is_shared

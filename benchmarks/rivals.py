@@ -167,7 +167,9 @@ def cluster_search(course: Course, rng: np.random.Generator, _restart: int) -> N
         return (0.0, 0 * x)[index]
 
     atoms, seed = len(course.box.lb) // 3, int(rng.integers(2**31))
-    anneal.cluster_search(partial(part, 0), partial(part, 1), atoms, 400_000, seed)
+    # Nothing stops it before its budget is spent, so that is about what the time allows.
+    budget = int(max(2000, 60_000 * course.limit))
+    anneal.cluster_search(partial(part, 0), partial(part, 1), atoms, budget, seed)
     if ended:
         raise ended[0]
 

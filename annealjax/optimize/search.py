@@ -81,7 +81,7 @@ class Search:
         space, rng, has_target = self.space, self.rng, self.state.target > -np.inf
         if has_target and not space.is_open.any():
             # In case the problem is easy, a few lanes go ahead of everything else.
-            self._quench(space.starts(rng, max(8, self.count // 8)), np.inf)
+            self._quench(space.starts(rng, min(self.count, max(16, self.count // 8))), np.inf)
         if self.effort.surveys:
             own = self.objective.unscaled
             preliminaries.check_gradient(self.descents, self.objective, space, rng, own)
