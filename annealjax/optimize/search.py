@@ -32,6 +32,7 @@ from annealjax.optimize.walkers import Walkers
 # Restarts take turns: a small elite converges sooner, and a large one sees more of the landscape.
 _ELITE_SIZES = (40, 128, 24, 256)
 _IDLE_CYCLES = 10
+_LONG_SCAN = 64
 # So many reaches from the start, a search that is still going outwards looks much further.
 _FAR = 1e3
 
@@ -197,7 +198,9 @@ class Search:
         value = found.values[best]
         points = lines.scanned(found.positions[best], value, self.space, self.values_at, self.rng)
         reached = self._quench_aside(points[: self.count // 2], value)
-        self.scans.charge(state.evaluations - before, self._beats(reached.values.min(), value))
+        # Any descent may gain by luck. A long scan earns more turns only by what it saw itself.
+        earned = reached.values[:1] if len(self.stretch) > _LONG_SCAN else reached.values
+        self.scans.charge(state.evaluations - before, self._beats(earned.min(), value))
         return [reached]
 
     def _evolved(self) -> list[Minima]:

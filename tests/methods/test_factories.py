@@ -71,7 +71,7 @@ def test_bad_keywords_are_named(method, keywords, message):
 
 def test_help_shows_keywords_and_defaults():
     assert inspect.signature(aj.gle).parameters["matrix"].default == "A1"
-    assert "strength: λ̄²/μ" in aj.gle.__doc__
+    assert "strength: How strongly the memory acts on the velocity: λ̄²/μ" in aj.gle.__doc__
     assert {name for method in METHODS.values() for name in method.keywords} == set(KEYWORDS)
 
 
